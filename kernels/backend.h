@@ -31,6 +31,8 @@
 #include "kernels/experts.h"
 #include "kernels/gating.h"
 #include "kernels/kv_layout.h"
+#include "kernels/qkv_layout.h"
+#include "kernels/query_scaling.h"
 #include "kernels/sample_row.h"
 #include "kernels/tensor.h"
 
@@ -152,10 +154,14 @@ struct norm {
 
 /* What is done to each head of the queries and keys: QK-norm, and then RoPE. */
 struct rope_args {
-    struct norm query_norm; /* over the head, without a bias; none if its scale is NULL */
+    struct norm query_norm; /* over the head, without a bias. None if its epsilon is 0; a NULL scale is 1 */
     struct norm key_norm;
     /* [rows, 2n], or NULL. NeoX style: element i is rotated with element i + n. n is a multiple of 4. */
     const struct activation *rope_table;
+    struct query_scaling query_scaling; /* after RoPE */
+    float value_epsilon;                /* unless 0, each value is normed, without a scale */
+    enum kv_inputs kv;
+    bool has_gates; /* a head that is not read follows each query in `qkv` */
 };
 
 /* MLA (multi-head latent attention), in its absorbed form. With n RoPE frequencies, the rank l and the head
@@ -249,17 +255,19 @@ struct backend_ops {
      * adapter's terms and before the bias. */
     void (*matmul)(struct step *step, struct activation *out, const struct activation *in,
                    const struct weight *weight, const struct weight *bias, enum epilogue epilogue);
-    /* `qkv` is [rows, (query_heads + 2 kv_heads) * head_size], f32 or of PRECISION_EITHER. Queries go to
-     * operand `queries`, and keys and values to the pool. */
+    /* `qkv` has a qkv_layout, and is f32 or of PRECISION_EITHER. Queries go to operand `queries`, and keys
+     * and values to the pool. Heads have up to 512 elements. */
     void (*rope_store_kv)(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
                           const struct activation *qkv, const struct rope_args *rope_args);
     /* The same, for MLA. */
     void (*mla_store_kv)(struct step *step, struct activation *queries, struct kv_pool *pool, int layer,
                          const struct mla *mla);
     /* Paged, causal attention: operand out = softmax(scale * operand queries . keys) . values, over positions
-     * up to the row's own: the last `window` of them, unless that is 0. */
+     * up to the row's own: the last `window` of them, unless that is 0. With `sinks` [query_heads], each
+     * head's softmax has one more logit, whose value is zero. */
     void (*attend)(struct step *step, struct activation *out, const struct activation *queries,
-                   const struct kv_pool *pool, int layer, float scale, int window);
+                   const struct kv_pool *pool, int layer, float scale, int window,
+                   const struct weight *sinks);
     /* out += the sum, in the order of their ids, of each chosen expert's output for operand `in` times its
      * routing weight. `scores` [rows, experts] are what kernels/gating.h chooses by. */
     void (*moe)(struct step *step, struct activation *out, const struct activation *in,

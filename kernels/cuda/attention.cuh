@@ -36,7 +36,8 @@ struct attention {
     int head_chunks; /* of 16 bytes, in the pool */
     int value_size;
     float scale;
-    int window; /* INT32_MAX for none */
+    int window;         /* INT32_MAX for none */
+    const float *sinks; /* or NULL */
 
     DEVICE_FUNCTION int first_seen_from(int position) const {
         return MAX(position + 1 - window, 0);
@@ -59,6 +60,11 @@ struct attention {
 
     DEVICE_FUNCTION int head_of(int query) const {
         return blockIdx.x * group + query % group;
+    }
+
+    /* What makes a head's result of its sums, from their largest score and their sum of exponentials. */
+    DEVICE_FUNCTION float inverse_sum(int head, float2 total) const {
+        return 1 / (sinks ? total.y + fast_exp2(sinks[head] * MATH_LOG2_E - total.x) : total.y);
     }
 
     /* STEPS runs of 16 columns, PITCH steps apart. */
@@ -155,7 +161,7 @@ struct attention {
         if (!is_result && first_column == 0) {
             partial_scales[head] = {total.max_scores[side], total.exp_sums[side]};
         }
-        float inverse = 1 / total.exp_sums[side];
+        float inverse = inverse_sum(head_of(query), {total.max_scores[side], total.exp_sums[side]});
         UNROLLED
         for (int i = 0; i < 2 * STEPS; i++) {
             int column = first_column + i / 2 * PITCH * 16 + i % 2 * 8;
@@ -186,6 +192,6 @@ void attention_launch(gpu *gpu, dim3 grid, bool fp8, const attention &arguments,
     });
 }
 
-void attention_launch_mla(gpu *gpu, dim3 grid, const attention &arguments, bool fp8);
+void attention_launch_large_heads(gpu *gpu, dim3 grid, const attention &arguments, const kv_shape *shape);
 void attention_launch_wgmma(gpu *gpu, dim3 grid, const attention &arguments, int first_queue, bool fp8);
 void attention_launch_merge(gpu *gpu, int rows, const attention &arguments);

@@ -72,7 +72,7 @@ template <int COLUMNS, int AHEAD> struct merge_kernel : attention {
             return;
         }
         partial_sum<COLUMNS> total = merge_pieces(member, starts + member.first_piece, column);
-        float inverse = 1 / total.scale.y;
+        float inverse = inverse_sum(column / value_size, total.scale);
         aligned_array<uint32_t, COLUMNS / 2> result;
         UNROLLED
         for (int i = 0; i < COLUMNS; i += 2) {

@@ -32,7 +32,7 @@ struct attention_worker {
 };
 
 static int task_queries_of(const kv_shape *shape) {
-    if (shape->mla_rank > 0) {
+    if (attention_has_large_heads(shape)) {
         return WARP_QUERIES;
     }
     return ATTENTION_WARPS * WARP_QUERIES / howmany(shape->head_size, WIDEST_VALUES);

@@ -126,6 +126,11 @@ static inline const attention_plan *layer_plan(const kv_pool *pool, int layer) {
     return *plan;
 }
 
+/* Whether attention_large_heads.cu takes the layer. */
+static inline bool attention_has_large_heads(const kv_shape *shape) {
+    return shape->mla_rank > 0 || shape->head_size > 2 * WIDEST_VALUES;
+}
+
 static inline int attention_group(const kv_shape *shape) {
     return shape->query_heads / shape->kv_heads;
 }

@@ -13,7 +13,7 @@ void cuda_rope_store_kv(step *step, activation *queries, kv_pool *pool, int laye
                         const rope_args *rope_args);
 void cuda_mla_store_kv(step *step, activation *queries, kv_pool *pool, int layer, const mla *mla);
 void cuda_attend(step *step, activation *out, const activation *queries, const kv_pool *pool, int layer,
-                 float scale, int window);
+                 float scale, int window, const weight *sinks);
 void cuda_moe(step *step, activation *out, const activation *in, const activation *scores,
               const experts *experts);
 void cuda_add_from_host(step *step, activation *out, const activation *in, const activation *scores,

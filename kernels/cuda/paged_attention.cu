@@ -100,20 +100,20 @@ template <dtype OPERAND, bool FP8, int HEAD> struct paged_attention_kernel : att
      * may write the same bytes to one place. Each round's inputs are loaded during the round before. */
     DEVICE_FUNCTION void rope_inputs(const queue_inputs &inputs) const {
         int query_count = inputs.query_rows.count * group;
-        int count = query_count + inputs.key_rows.count;
+        int count = query_count + (rope.kv_heads > 0 ? inputs.key_rows.count : 0);
         auto load = [&](int first) {
             int index = first + (threadIdx.x >> rope.lane_shift);
             int valid = MIN(index, count - 1);
             bool is_query = valid < query_count;
             int row = is_query ? row_list_at(inputs.query_rows, valid / group)
                                : row_list_at(inputs.key_rows, valid - query_count);
-            return rope.load(row, is_query ? head_of(valid) : query_heads + blockIdx.x, index < count);
+            return rope.load(row, is_query ? head_of(valid) : query_heads + blockIdx.x, index < count, 0);
         };
         int round = THREADS >> rope.lane_shift;
         head_inputs head = load(0);
         for (int first = round; first < count + round; first += round) {
             head_inputs next = first < count ? load(first) : head;
-            rope.finish(head);
+            rope.finish<1>({head});
             head = next;
         }
     }
@@ -149,7 +149,8 @@ static rope_head take_over_rope(step *step, const activation *queries, const kv_
     deferred_rope *deferred = &step->deferred->rope;
     rope_head taken = {};
     if (deferred->queries == queries && deferred->pool == pool && deferred->layer == layer &&
-        step_rows(step, queries) <= FUSED_ROPE_ROWS) {
+        step_rows(step, queries) <= FUSED_ROPE_ROWS &&
+        !attention_has_large_heads(&pool->layout.layers[layer].shape)) {
         taken = rope_head_of(step, deferred);
         *deferred = {};
     }
@@ -158,7 +159,7 @@ static rope_head take_over_rope(step *step, const activation *queries, const kv_
 }
 
 void cuda_attend(step *step, activation *out, const activation *queries, const kv_pool *pool, int layer,
-                 float scale, int window) {
+                 float scale, int window, const weight *sinks) {
     rope_head rope = take_over_rope(step, queries, pool, layer);
     const kv_shape *shape = &pool->layout.layers[layer].shape;
     const attention_plan *plan = layer_plan(pool, layer);
@@ -177,15 +178,16 @@ void cuda_attend(step *step, activation *out, const activation *queries, const k
                            .head_chunks = (int)(kv_head_bytes(shape) / sizeof(uint4)),
                            .value_size = kv_value_size(shape),
                            .scale = scale * MATH_LOG2_E,
-                           .window = window > 0 ? window : INT32_MAX};
+                           .window = window > 0 ? window : INT32_MAX,
+                           .sinks = sinks ? (const float *)sinks->data : NULL};
     bucket bucket = step->buckets[EXTENT_ROWS];
     dim3 grid(shape->kv_heads, attention_plan_queues(plan, bucket, NARROW_TASK));
     int wide_queues = step->attention_is_wide ? attention_plan_queues(plan, bucket, WIDE_TASK) : 0;
     if (wide_queues > 0) {
         attention_launch_wgmma(step->gpu, dim3(grid.x, wide_queues), arguments, grid.y, shape->fp8);
     }
-    if (shape->mla_rank > 0) {
-        attention_launch_mla(step->gpu, grid, arguments, shape->fp8);
+    if (attention_has_large_heads(shape)) {
+        attention_launch_large_heads(step->gpu, grid, arguments, shape);
     } else {
         attention_launch<paged_attention_kernel, 64, 128, 256>(step->gpu, grid, shape->fp8, arguments, rope);
     }

@@ -35,7 +35,7 @@ static void store(void *model, struct step *step) {
 
 static void attend(void *model, struct step *step) {
     struct scene *scene = model;
-    scene->rig.ops->attend(step, scene->out, scene->queries, scene->pool, 0, 1, scene->window);
+    scene->rig.ops->attend(step, scene->out, scene->queries, scene->pool, 0, 1, scene->window, NULL);
 }
 
 static struct scene open_scene(const struct subject *subject) {
@@ -248,6 +248,11 @@ static void windows_and_head_norms_are_right_and_the_same_in_any_batch(void **st
     check_attention_variants(&BF16);
 }
 
+static void sinks_layouts_and_large_heads_are_right_and_the_same_in_any_batch(void **state) {
+    (void)state;
+    check_attention_of_families(&WGMMA_BF16);
+}
+
 static void mla_attention_is_right_and_the_same_in_any_batch(void **state) {
     (void)state;
     check_mla_attention(&BF16);
@@ -288,6 +293,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_layer_agrees_with_the_cpu_at_each_head_size_and_group),
         cmocka_unit_test(rows_take_positions_biases_and_sums),
         cmocka_unit_test(windows_and_head_norms_are_right_and_the_same_in_any_batch),
+        cmocka_unit_test(sinks_layouts_and_large_heads_are_right_and_the_same_in_any_batch),
         cmocka_unit_test(mla_attention_is_right_and_the_same_in_any_batch),
         cmocka_unit_test(fp8_attention_is_right_and_the_same_in_any_batch),
         cmocka_unit_test(wgmma_keeps_the_bits_at_each_head_size_and_type),

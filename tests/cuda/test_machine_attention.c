@@ -81,7 +81,7 @@ static void store(void *model, struct step *step) {
 static void attend(void *model, struct step *step) {
     struct scene *scene = model;
     scene->rig.ops->attend(step, scene->out, scene->queries, scene->pool, scene->attended_layer, 0.3F,
-                           scene->window);
+                           scene->window, NULL);
 }
 
 static void store_and_attend(void *model, struct step *step) {

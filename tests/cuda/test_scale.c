@@ -118,7 +118,7 @@ static void store_pass(void *context, struct step *step) {
 
 static void attend_pass(void *context, struct step *step) {
     struct pool_case *test = context;
-    test->rig.ops->attend(step, test->out, test->queries, test->pool, test->layer, 0.25F, 0);
+    test->rig.ops->attend(step, test->out, test->queries, test->pool, test->layer, 0.25F, 0, NULL);
 }
 
 /* The last `rows` positions of a sequence that is in consecutive blocks. */

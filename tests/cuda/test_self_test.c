@@ -215,9 +215,10 @@ static void sixteen_inputs_that_are_dropped_of_thousands_are_caught(void **state
 static int last_window;
 
 static void attend_and_note(struct step *step, struct activation *out, const struct activation *queries,
-                            const struct kv_pool *pool, int layer, float scale, int window) {
+                            const struct kv_pool *pool, int layer, float scale, int window,
+                            const struct weight *sinks) {
     last_window = window;
-    faulty.sound->attend(step, out, queries, pool, layer, scale, window);
+    faulty.sound->attend(step, out, queries, pool, layer, scale, window, sinks);
 }
 
 static void mix_unless_sliding(struct step *step, struct activation *out, const struct activation *in,
@@ -273,8 +274,8 @@ static struct kv_pool *new_noted_pool(struct backend *backend, const struct kv_l
 
 static void attend_too_sharply_in_fp8(struct step *step, struct activation *out,
                                       const struct activation *queries, const struct kv_pool *pool, int layer,
-                                      float scale, int window) {
-    faulty.sound->attend(step, out, queries, pool, layer, pool_is_fp8 ? 1.1F * scale : scale, window);
+                                      float scale, int window, const struct weight *sinks) {
+    faulty.sound->attend(step, out, queries, pool, layer, pool_is_fp8 ? 1.1F * scale : scale, window, sinks);
 }
 
 static void plant_in_fp8_pools(struct backend_ops *ops) {

@@ -34,6 +34,12 @@ struct attention_case {
     bool norms_queries;
     bool norms_keys;
     bool either_qkv; /* its precision is PRECISION_EITHER, and its values fit both */
+    bool norms_lack_scales;
+    bool norms_values;
+    bool has_gates;
+    bool has_sinks;
+    enum kv_inputs kv; /* with KV_STORED, a first call stores them, and a second makes the queries */
+    struct query_scaling query_scaling;
 };
 
 enum plan {
@@ -61,6 +67,7 @@ struct scene {
     struct kv_pool *pool;
     struct norm query_norm;
     struct norm key_norm;
+    const struct weight *sinks;
     float key_scales[LARGEST_HEAD];
     struct activation *inputs[MOST_INPUTS];
     struct activation *rope_table;
@@ -88,6 +95,14 @@ static inline const float *scene_rope_table(const struct scene *scene, int posit
 static inline const float *scene_query_scales(const struct scene *scene) {
     return scene_rope_table(scene, 1);
 }
+
+/* From far below the scores to above their sum. */
+static inline float scene_sink(int head) {
+    return (float)(head % 2 == 0 ? 5 + head : 5 - 3 * head);
+}
+
+/* Large enough to keep a normed value under 1.5. */
+static const float SCENE_VALUE_EPSILON = 0.9F;
 
 static inline float *scene_result(const struct scene *scene, int sequence, int position) {
     return scene->results + (size_t)(sequence * scene->positions + position) * scene->out_width;

@@ -43,6 +43,9 @@ uint64_t check_column_operations(const struct subject *subject);
 /* As check_attention: with windows, head norms, and heads that turn in part or not at all. */
 uint64_t check_attention_variants(const struct subject *subject);
 
+/* Likewise: with sinks, scaled queries, normed values, each qkv_layout, and heads of over 256 elements. */
+uint64_t check_attention_of_families(const struct subject *subject);
+
 /* As check_attention: mla_store_kv, and attend over an MLA pool. */
 uint64_t check_mla_attention(const struct subject *subject);
 

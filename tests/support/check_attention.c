@@ -40,6 +40,28 @@ static const struct attention_case VARIANT_CASES[] = {
     {{2, 1, 16, 32}, &SMALL, .window = 3, .unturned = 16, .steepened = 6},
 };
 
+static const struct attention_case FAMILY_CASES[] = {
+    {{6, 2, 64, 32}, &SMALL, .has_sinks = true, .query_scaling = {0.3F, 30}},
+    {{2, 1, 16, 64}, &LONG, .window = 515, .has_sinks = true},
+    {{2, 1, 32, 64, .fp8 = true}, &SMALL, .steepened = 4, .unturned = 32, .has_sinks = true},
+    {{4, 2, 48, 16},
+     &SMALL,
+     .unturned = 32,
+     .either_qkv = true,
+     .has_gates = true,
+     .norms_queries = true,
+     .norms_keys = true,
+     .norms_lack_scales = true},
+    {{4, 2, 32, 32}, &SMALL, .window = 21, .norms_queries = true, .norms_values = true, .kv = KV_STORED},
+    {{4, 2, 512, 32},
+     &SMALL,
+     .norms_queries = true,
+     .norms_keys = true,
+     .norms_values = true,
+     .kv = KV_KEYS_AS_VALUES},
+    {{3, 1, 320, 64, .fp8 = true}, &SMALL, .window = 37, .unturned = 48, .has_sinks = true},
+};
+
 static const struct attention_case MLA_CASES[] = {
     {{3, 1, 48, 64, 32}, &USUAL, .norms_keys = true},
     {{130, 1, 32, 32, 16}, &SMALL, .norms_keys = true},
@@ -77,6 +99,10 @@ uint64_t check_attention(const struct subject *subject) {
 
 uint64_t check_attention_variants(const struct subject *subject) {
     return check_cases(subject, VARIANT_CASES, COUNT_OF(VARIANT_CASES));
+}
+
+uint64_t check_attention_of_families(const struct subject *subject) {
+    return check_cases(subject, FAMILY_CASES, COUNT_OF(FAMILY_CASES));
 }
 
 uint64_t check_mla_attention(const struct subject *subject) {

@@ -42,7 +42,7 @@ static void store_and_attend(void *model, struct step *step) {
     const struct block_scene *scene = model;
     const struct backend_ops *ops = scene->rig.ops;
     ops->rope_store_kv(step, scene->queries, scene->pool, 0, scene->qkv, &(struct rope_args){0});
-    ops->attend(step, scene->out, scene->queries, scene->pool, 0, 1, scene->window);
+    ops->attend(step, scene->out, scene->queries, scene->pool, 0, 1, scene->window, NULL);
 }
 
 /* Takes the block's rows in steps of `chunk`. The results stay out of the hash, since NaN has many forms. */

@@ -22,7 +22,7 @@ static void normalise(double *head, int size, const float *scales, float epsilon
         squares += head[i] * head[i];
     }
     for (int i = 0; i < size; i++) {
-        head[i] *= scales[i] / sqrt(squares / size + epsilon);
+        head[i] *= (scales ? scales[i] : 1) / sqrt(squares / size + epsilon);
     }
 }
 
@@ -44,23 +44,33 @@ static void prepare_head(const struct scene *scene, double *head, const float *r
     const struct kv_shape *shape = &scene->shape;
     int size = shape->head_size;
     int mla_rank = shape->mla_rank;
+    const struct attention_case *options = scene->options;
     bool is_query = index < shape->query_heads;
+    bool is_value = index >= shape->query_heads + shape->kv_heads;
     if (is_query && mla_rank > 0) {
         widen(head, row + index * mla_rank, mla_rank);
         widen(head + mla_rank, row + scene->input_widths[0] + index * scene->rope_width, scene->rope_width);
     } else {
-        widen(head, row + index * size, size);
+        widen(head,
+              row + (is_value && options->kv == KV_KEYS_AS_VALUES ? index - shape->kv_heads : index) * size,
+              size);
     }
-    if (index >= shape->query_heads + shape->kv_heads) {
+    if (is_value) {
+        if (options->norms_values) {
+            normalise(head, size, NULL, SCENE_VALUE_EPSILON);
+        }
         return;
     }
-    if (is_query && scene->options->norms_queries) {
-        normalise(head, size, scene_query_scales(scene), scene->query_norm.epsilon);
-    }
-    if (!is_query && scene->options->norms_keys) {
-        normalise(head, kv_value_size(shape), scene->key_scales, scene->key_norm.epsilon);
+    if (is_query ? options->norms_queries : options->norms_keys) {
+        const float *scales = is_query ? scene_query_scales(scene) : scene->key_scales;
+        normalise(head, is_query ? size : kv_value_size(shape), options->norms_lack_scales ? NULL : scales,
+                  (is_query ? scene->query_norm : scene->key_norm).epsilon);
     }
     turn(scene, head, position);
+    for (int i = 0; is_query && options->query_scaling.period > 0 && i < size; i++) {
+        int periods = position / options->query_scaling.period;
+        head[i] *= 1 + options->query_scaling.beta * log(1 + periods);
+    }
 }
 
 /* A sequence's heads as the back end should hold them. */
@@ -94,7 +104,7 @@ static void compare_head(const struct scene *scene, const float *operands, const
     const float *query = operands + position * scene->row_width + head * size;
     const float *keys = operands + scene->query_width + head / (shape->query_heads / shape->kv_heads) * size;
     double sums[LARGEST_HEAD] = {0};
-    double mass = 0;
+    double mass = scene->options->has_sinks ? exp((double)scene_sink(head)) : 0;
     for (int seen = window > 0 ? MAX(position - window + 1, 0) : 0; seen <= position; seen++) {
         const float *key = keys + seen * scene->row_width;
         const float *value = shape->mla_rank > 0 ? key : key + shape->kv_heads * size;

@@ -13,6 +13,10 @@ enum {
 static const float QUERY_EPSILON = 0.1F;
 static const float KEY_EPSILON = 1.3F; /* large enough to keep a latent value under 1.5 */
 
+static enum kv_inputs kv_inputs_of(const struct attention_case *options, int input) {
+    return options->kv == KV_STORED && input == 0 ? KV_PROJECTED : options->kv;
+}
+
 static void store(void *model, struct step *step) {
     struct scene *scene = model;
     struct activation *const *inputs = scene->inputs;
@@ -20,8 +24,17 @@ static void store(void *model, struct step *step) {
         struct mla mla = {inputs[0], inputs[1], inputs[2], scene->key_norm, scene->rope_table};
         scene->rig.ops->mla_store_kv(step, scene->queries, scene->pool, LAYER, &mla);
     } else {
-        struct rope_args rope_args = {scene->query_norm, scene->key_norm, scene->rope_table};
-        scene->rig.ops->rope_store_kv(step, scene->queries, scene->pool, LAYER, inputs[0], &rope_args);
+        const struct attention_case *options = scene->options;
+        struct rope_args rope_args = {scene->query_norm,
+                                      scene->key_norm,
+                                      scene->rope_table,
+                                      options->query_scaling,
+                                      .value_epsilon = options->norms_values ? SCENE_VALUE_EPSILON : 0,
+                                      .has_gates = options->has_gates};
+        for (int i = 0; i < MOST_INPUTS && inputs[i]; i++) {
+            rope_args.kv = kv_inputs_of(options, i);
+            scene->rig.ops->rope_store_kv(step, scene->queries, scene->pool, LAYER, inputs[i], &rope_args);
+        }
     }
 }
 
@@ -29,7 +42,7 @@ static void store_and_attend(void *model, struct step *step) {
     struct scene *scene = model;
     store(model, step);
     scene->rig.ops->attend(step, scene->out, scene->queries, scene->pool, LAYER, scene_scale(scene),
-                           scene->options->window);
+                           scene->options->window, scene->sinks);
 }
 
 static int spoilt_position(const struct scene *scene, int sequence) {
@@ -37,16 +50,37 @@ static int spoilt_position(const struct scene *scene, int sequence) {
     return spoilt ? scene->sequences[sequence].end / 4 : INT32_MAX;
 }
 
+/* The column of a scene's row that a column of an input has, or -1 if nothing may depend on it. After the
+ * inputs comes the RoPE table. */
+static int source_column(const struct scene *scene, int input, int column) {
+    const struct attention_case *options = scene->options;
+    if (input == MOST_INPUTS || scene->shape.mla_rank > 0) {
+        for (int i = 0; i < input % MOST_INPUTS; i++) {
+            column += scene->input_widths[i];
+        }
+        return column;
+    }
+    int size = scene->shape.head_size;
+    int stride = options->has_gates ? 2 * size : size;
+    int first_key = scene->shape.query_heads * stride;
+    if (column >= first_key) {
+        return column - first_key + scene->query_width;
+    }
+    bool is_query = column % stride < size && kv_inputs_of(options, input) == options->kv;
+    return is_query ? column / stride * size + column % stride : -1;
+}
+
 /* A row that is NULL is NaN. */
 static void write_rows(struct scene *scene, struct activation *out, const float *const *rows, int row_count,
-                       int first_column, int width) {
+                       int input, int width) {
     if (!out) {
         return;
     }
     float *values = memory_new((size_t)row_count * width, sizeof *values);
-    for (int row = 0; row < row_count; row++) {
-        for (int i = 0; i < width; i++) {
-            values[row * width + i] = rows[row] ? rows[row][first_column + i] : NAN;
+    for (int i = 0; i < width; i++) {
+        int column = source_column(scene, input, i);
+        for (int row = 0; row < row_count; row++) {
+            values[row * width + i] = rows[row] && column >= 0 ? rows[row][column] : NAN;
         }
     }
     scene->rig.ops->write(scene->rig.backend, out, values, row_count);
@@ -66,12 +100,10 @@ static void write_inputs(struct scene *scene, const struct span *spans, int span
             rope_table[count++] = scene_rope_table(scene, position);
         }
     }
-    int column = 0;
     for (int i = 0; i < MOST_INPUTS; i++) {
-        write_rows(scene, scene->inputs[i], rows, count, column, scene->input_widths[i]);
-        column += scene->input_widths[i];
+        write_rows(scene, scene->inputs[i], rows, count, i, scene->input_widths[i]);
     }
-    write_rows(scene, scene->rope_table, rope_table, count, 0, scene->rope_width);
+    write_rows(scene, scene->rope_table, rope_table, count, MOST_INPUTS, scene->rope_width);
 }
 
 static int submit(struct scene *scene, const struct span *spans, int span_count, forward_pass *pass) {
@@ -198,6 +230,16 @@ static void set_up(struct scene *scene) {
         scene->key_norm = (struct norm){backend_rig_vector(rig, scene->key_scales, size), NULL,
                                         ldexpf(KEY_EPSILON, 2 * enlarged)};
     }
+    if (scene->options->norms_lack_scales) {
+        scene->query_norm.scale = scene->key_norm.scale = NULL;
+    }
+    if (scene->options->has_sinks) {
+        float sinks[LARGEST_HEAD];
+        for (int head = 0; head < scene->shape.query_heads; head++) {
+            sinks[head] = scene_sink(head);
+        }
+        scene->sinks = backend_rig_vector(rig, sinks, scene->shape.query_heads);
+    }
     backend_rig_reserve(rig, MOST_ROWS, SEQUENCE_COUNT, scene->positions);
     for (int i = 0; i < MOST_INPUTS; i++) {
         scene->inputs[i] = new_input(scene, scene->input_widths[i],
@@ -241,7 +283,9 @@ static struct scene new_scene(const struct attention_case *options) {
         scene.input_widths[2] = shape.head_size;
     } else {
         scene.row_width = scene.query_width + 2 * shape.kv_heads * shape.head_size;
-        scene.input_widths[0] = scene.row_width;
+        for (int i = 0; i <= (options->kv == KV_STORED); i++) {
+            scene.input_widths[i] = qkv_layout_of(&shape, kv_inputs_of(options, i), options->has_gates).width;
+        }
     }
     return scene;
 }

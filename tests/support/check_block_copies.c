@@ -43,7 +43,7 @@ static void spoil(void *model, struct step *step) {
 static void attend(void *model, struct step *step) {
     const struct scene *scene = model;
     for (int layer = 0; layer < LAYERS; layer++) {
-        scene->rig.ops->attend(step, scene->out[layer], scene->queries, scene->pool, layer, 0.1F, 0);
+        scene->rig.ops->attend(step, scene->out[layer], scene->queries, scene->pool, layer, 0.1F, 0, NULL);
     }
 }
 

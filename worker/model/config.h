@@ -10,7 +10,7 @@
 #include "model/quantized/scheme.h"
 
 enum {
-    MAX_HEAD_SIZE = 256,
+    MAX_HEAD_SIZE = 512,
     MAX_LAYERS = 256,
     MAX_CONTEXT = 1 << 24, /* f32 holds every position up to here */
     MAX_SCORES = 1024,
@@ -47,9 +47,11 @@ struct model_config {
     float norm_epsilon;
     float post_norm_epsilon; /* of the norms after a mixer and an MLP; 0 if it is the same */
     struct multipliers multipliers;
+    int per_layer_input_size; /* 0 without per-layer embeddings */
     bool tied_embeddings;
     bool attention_bias;
     int sliding_window; /* as config.json gives it, even if no layer slides */
+    struct query_scaling query_scaling;
     struct rope ropes[ROPE_USE_COUNT];
     struct rope long_rope;        /* replaces the global one when more than the default context is served */
     struct gating gating;         /* of every MoE layer; zero without any */

@@ -16,6 +16,7 @@ struct rope_scaling {
     struct rope *rope; /* one of the config's, with its count set */
     const json_t *parameters;
     double theta;
+    double share; /* partial_rotary_factor */
 };
 
 typedef bool scaler(const struct rope_scaling *scaling, struct error *error);
@@ -205,13 +206,37 @@ static bool scale_longrope(const struct rope_scaling *scaling, struct error *err
            divide_by_list(&config->long_rope, scaling, "long_factor", error);
 }
 
+/* A head has the frequencies of whole RoPE, of which only the highest few turn. */
+static bool scale_proportional(const struct rope_scaling *scaling, struct error *error) {
+    double factor = 1;
+    if (!setting_read_number(&factor, scaling->parameters, "factor", error)) {
+        return false;
+    }
+    struct rope *rope = scaling->rope;
+    for (int i = 0; i < rope->count; i++) {
+        rope->frequencies[i] =
+            i + 1 <= scaling->share * rope->count ? rope->frequencies[i] / (float)factor : 0;
+    }
+    return true;
+}
+
+static const json_t *type_of(const json_t *parameters) {
+    const json_t *type = setting_get(parameters, "rope_type");
+    return type ? type : setting_get(parameters, "type");
+}
+
 static const struct {
     const char *type;
     scaler *apply;
     bool of_phi; /* whose early configs have other names for longrope */
 } SCALINGS[] = {
-    {"linear", scale_linear},           {"llama3", scale_llama3},     {"yarn", scale_yarn},
-    {"longrope", scale_longrope, true}, {"su", scale_longrope, true}, {"yarn", scale_longrope, true},
+    {"linear", scale_linear},
+    {"llama3", scale_llama3},
+    {"yarn", scale_yarn},
+    {"proportional", scale_proportional},
+    {"longrope", scale_longrope, true},
+    {"su", scale_longrope, true},
+    {"yarn", scale_longrope, true},
 };
 
 /* Sets the frequencies and the magnitude, as the parameters' type says. */
@@ -220,10 +245,7 @@ static bool rope_scale(const struct rope_scaling *scaling, struct error *error) 
     for (int i = 0; i < scaling->rope->count; i++) {
         scaling->rope->frequencies[i] = 1 / base_period(scaling, i);
     }
-    const json_t *type = setting_get(scaling->parameters, "rope_type");
-    if (!type) {
-        type = setting_get(scaling->parameters, "type");
-    }
+    const json_t *type = type_of(scaling->parameters);
     if (!type || setting_is_text(type, "default")) {
         return true;
     }
@@ -234,10 +256,11 @@ static bool rope_scale(const struct rope_scaling *scaling, struct error *error) 
                    error_prefix(error, "%s rotary scaling", SCALINGS[i].type);
         }
     }
-    return setting_refuse("rope_type", type,
-                          is_phi ? "use a model with default or longrope rotary scaling"
-                                 : "use a model with default, linear, llama3 or yarn rotary scaling",
-                          error);
+    return setting_refuse(
+        "rope_type", type,
+        is_phi ? "use a model with default or longrope rotary scaling"
+               : "use a model with default, linear, llama3, proportional or yarn rotary scaling",
+        error);
 }
 
 /* ---- Finding the parameters in config.json. ---- */
@@ -258,22 +281,60 @@ static bool check_flat(const char *key, json_t *parameters, struct error *error)
     return flat || setting_refuse(key, parameters, "it must be one object of settings for all layers", error);
 }
 
-static bool read_count(struct rope *rope, const struct model_config *config, const json_t *parameters,
+/* The first mixer that takes these frequencies, or else the first that takes any. NULL without RoPE. */
+static const struct mixer_config *find_mixer(const struct model_config *config, enum rope_use use) {
+    const struct mixer_config *found = NULL;
+    for (int i = config->layer_count - 1; i >= 0; i--) {
+        const struct mixer_config *mixer = &config->layers[i].mixer;
+        if (mixer->rope_size > 0 && (mixer->rope == use || !found || found->rope != use)) {
+            found = mixer;
+        }
+    }
+    return found;
+}
+
+static bool read_count(struct rope_scaling *scaling, const struct mixer_config *mixer, const json_t *settings,
                        struct error *error) {
-    static const char key[] = "partial_rotary_factor";
-    double share = 1;
-    if (!setting_read_number(&share, parameters, key, error)) {
+    const char *key = "partial_rotary_factor";
+    const json_t *given = setting_get(scaling->parameters, key);
+    bool is_proportional = setting_is_text(type_of(scaling->parameters), "proportional");
+    bool may_be_partial = is_proportional || scaling->config->family->has_phi_rope ||
+                          json_is_true(setting_get(settings, "partial_rope"));
+    if (!setting_read_number(&scaling->share, scaling->parameters, key, error)) {
         return false;
     }
-    if (share > 1 || (share < 1 && !config->family->has_phi_rope)) {
-        return setting_refuse(key, setting_get(parameters, key), "use a model that rotates whole heads",
-                              error);
+    if (scaling->share > 1 || (scaling->share < 1 && !may_be_partial)) {
+        return setting_refuse(key, given, "use a model that rotates whole heads", error);
     }
-    int width = (int)(share * config->layers[0].mixer.rope_size);
-    rope->count = width / 2;
+    int width = mixer->rope_size;
+    if (mixer->kind == MIXER_MLA && scaling->share < 1) {
+        if ((int)(scaling->share * (mixer->mla.nope_size + width)) != width) {
+            return setting_refuse(key, given, "use a model where it agrees with qk_rope_head_dim", error);
+        }
+    } else if (given && !is_proportional) {
+        width = (int)(scaling->share * width);
+    } else if (!given) {
+        key = "rotary_dim";
+        given = setting_get(settings, key);
+        if (!setting_read_size(&width, settings, key, width, error)) {
+            return false;
+        }
+    }
+    scaling->rope->count = width / 2;
     return (width > 0 && width % (2 * FREQUENCY_MULTIPLE) == 0) ||
-           setting_refuse(key, setting_get(parameters, key),
-                          "use a model that rotates a multiple of 8 elements of a head", error);
+           setting_refuse(key, given, "use a model that rotates a multiple of 8 elements of a head", error);
+}
+
+static bool read_query_scaling(struct model_config *config, const json_t *settings, const json_t *parameters,
+                               struct error *error) {
+    double beta = 0;
+    if (json_is_true(setting_get(settings, "scales_queries")) &&
+        !read_unless_zero(&beta, parameters, "llama_4_scaling_beta", error)) {
+        return false;
+    }
+    config->query_scaling.beta = (float)beta;
+    return beta == 0 || setting_read_size(&config->query_scaling.period, parameters,
+                                          "original_max_position_embeddings", MAX_CONTEXT, error);
 }
 
 static bool check_frequencies(const struct rope *rope, struct error *error) {
@@ -307,9 +368,10 @@ static bool read_rope(struct model_config *config, enum rope_use use, const json
     copy_setting(parameters, "original_max_position_embeddings",
                  setting_get(settings, "original_max_position_embeddings"));
 
-    struct rope_scaling scaling = {config, &config->ropes[use], parameters};
+    struct rope_scaling scaling = {config, &config->ropes[use], parameters, .share = 1};
     bool valid = setting_read_number(&scaling.theta, parameters, "rope_theta", error) &&
-                 read_count(scaling.rope, config, parameters, error) && rope_scale(&scaling, error) &&
+                 read_count(&scaling, find_mixer(config, use), settings, error) &&
+                 rope_scale(&scaling, error) && read_query_scaling(config, settings, parameters, error) &&
                  check_frequencies(scaling.rope, error) && check_frequencies(&config->long_rope, error);
     json_decref(parameters);
     return valid;
@@ -346,6 +408,9 @@ static bool check_theta_is_kept(const json_t *settings, struct error *error) {
 }
 
 bool rope_read(struct model_config *config, const json_t *settings, struct error *error) {
+    if (!find_mixer(config, ROPE_GLOBAL)) {
+        return true;
+    }
     if (config->family->has_local_rope) {
         return read_for_each_layer_type(config, settings, error);
     }

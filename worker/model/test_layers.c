@@ -184,6 +184,11 @@ static void add_layer(struct test_layers *layers, const struct model_config *con
     if (layers->count == MOST_TEST_LAYERS) {
         return;
     }
+    if (layer.mixer.gqa.kv == KV_STORED) {
+        const struct layer_config *source = &config->layers[layer.mixer.gqa.kv_source];
+        layer.mixer = source->mixer;
+        layer.cache = source->cache;
+    }
     layer.mixer.window = MIN(layer.mixer.window, WINDOW);
     for (struct kv_need *need = layer.cache.kv; need < layer.cache.kv + LAYER_KV_SLOTS; need++) {
         need->window = need->shape.query_heads > 0 ? MIN(need->window, WINDOW) : need->window;

@@ -41,9 +41,10 @@ static void mla_store_kv(struct step *step, struct activation *queries, struct k
 }
 
 static void attend(struct step *step, struct activation *out, const struct activation *queries,
-                   const struct kv_pool *pool, int layer, float scale, int window) {
+                   const struct kv_pool *pool, int layer, float scale, int window,
+                   const struct weight *sinks) {
     add(step, (struct operation){OPERATION_ATTEND, out, queries, .pool = (struct kv_pool *)pool,
-                                 .layer = layer, .scale = scale, .window = window});
+                                 .layer = layer, .scale = scale, .window = window, .sinks = sinks});
 }
 
 static void moe(struct step *step, struct activation *out, const struct activation *in,
@@ -118,7 +119,8 @@ void trace_run_operation(void *context, struct step *step) {
         ops->mla_store_kv(step, call->out, call->pool, call->layer, &call->mla);
         break;
     case OPERATION_ATTEND:
-        ops->attend(step, call->out, call->in, call->pool, call->layer, call->scale, call->window);
+        ops->attend(step, call->out, call->in, call->pool, call->layer, call->scale, call->window,
+                    call->sinks);
         break;
     case OPERATION_MOE:
         ops->moe(step, call->out, call->in, call->scores, call->experts);

@@ -41,6 +41,7 @@ struct operation {
     int layer;
     float scale; /* or RoPE's magnitude */
     int window;
+    const struct weight *sinks;
     struct embedding embedding;
     struct norm norm;
     struct rope_args rope_args;

@@ -31,9 +31,10 @@ ALWAYS_INLINE vec inverse_rms(const float *in, int width, vec centre, float epsi
 /* For a norm without a bias, over whole vectors. */
 ALWAYS_INLINE void rms_norm_head(float *out, const float *in, int size, const struct norm *norm) {
     vec inverse = inverse_rms(in, size, vec_all(0), norm->epsilon);
-    const float *scale = norm->scale->values;
+    const float *scale = norm->scale ? norm->scale->values : NULL;
     for (int i = 0; i < size; i += LANES) {
-        vec_store(out + i, vec_mul(vec_mul(vec_load(in + i), inverse), vec_load(scale + i)));
+        vec value = vec_mul(vec_load(in + i), inverse);
+        vec_store(out + i, scale ? vec_mul(value, vec_load(scale + i)) : value);
     }
 }
 

@@ -18,9 +18,10 @@ struct attention {
     const struct pool_layer *layer;
     struct partial *partials;
     float scale;
-    int window;      /* INT32_MAX for none */
-    int head_groups; /* for each KV head */
-    int kv_splits;   /* items for each query tile; more than 1 with split-KV */
+    const float *sinks; /* or NULL */
+    int window;         /* INT32_MAX for none */
+    int head_groups;    /* for each KV head */
+    int kv_splits;      /* items for each query tile; more than 1 with split-KV */
 };
 
 ALWAYS_INLINE int first_seen_by(const struct attention *attention, const struct row *row) {
@@ -48,7 +49,11 @@ static void add_query(struct query_tile *tile, const struct attention *attention
 static void write_result(const struct attention *attention, const struct query *query) {
     int value_size = kv_value_size(&attention->layer->shape);
     operand *out = (operand *)activation_row(attention->out, query->row->index) + query->head * value_size;
-    vec inverse = vec_all(kv_unit(attention->layer) / vec_sum(vec_load(query->result.exp_sum)));
+    float exp_sum = vec_sum(vec_load(query->result.exp_sum));
+    if (attention->sinks) {
+        exp_sum += math_exp2(attention->sinks[query->head] * MATH_LOG2_E - query->result.max_score);
+    }
+    vec inverse = vec_all(kv_unit(attention->layer) / exp_sum);
     for (int i = 0; i < value_size; i += LANES) {
         /* Adding zero drops the sign of a zero, which split-KV has lost already. */
         vec_store_operands(out + i, vec_fma(vec_load(query->result.sums + i), inverse, vec_all(0)));
@@ -163,7 +168,8 @@ static void merge_splits(const void *task, int item, int thread) {
 }
 
 static void attend(struct step *step, struct activation *out, const struct activation *queries,
-                   const struct kv_pool *pool, int layer, float scale, int window) {
+                   const struct kv_pool *pool, int layer, float scale, int window,
+                   const struct weight *sinks) {
     const struct pool_layer *cached = step_enter_layer(step, pool, layer);
     const struct kv_shape *shape = &cached->shape;
     struct attention attention = {step,
@@ -172,6 +178,7 @@ static void attend(struct step *step, struct activation *out, const struct activ
                                   cached,
                                   pool->partials,
                                   scale,
+                                  .sinks = sinks ? sinks->values : NULL,
                                   .window = window > 0 ? window : INT32_MAX,
                                   .head_groups =
                                       divide_up(shape->query_heads / shape->kv_heads, TILE_QUERIES),

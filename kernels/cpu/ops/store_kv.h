@@ -99,6 +99,7 @@ struct rope_task {
     const struct pool_layer *layer;
     const struct activation *qkv;
     const struct rope_args *rope_args;
+    struct qkv_layout layout;
 };
 
 /* `half` is a multiple of 4, not of 16, so the compiler vectorises this one. */
@@ -122,7 +123,7 @@ ALWAYS_INLINE void prepare_head(float *restrict out, const float *in, const stru
                                 const struct rope_task *rope, int index) {
     int head_size = rope->layer->shape.head_size;
     _Alignas(LINE_BYTES) float normed[MAX_KEY_SIZE];
-    if (norm->scale) {
+    if (norm->epsilon > 0) {
         rms_norm_head(normed, in, head_size, norm);
         in = normed;
     }
@@ -136,26 +137,48 @@ ALWAYS_INLINE void prepare_head(float *restrict out, const float *in, const stru
     }
 }
 
-static void rope_store_row(const void *task, int index) {
-    const struct rope_task *rope = task;
-    const struct pool_layer *layer = rope->layer;
-    const struct row *row = &rope->rows[index];
-    int head_size = layer->shape.head_size;
+ALWAYS_INLINE void prepare_queries(const struct rope_task *rope, int index) {
+    const struct kv_shape *shape = &rope->layer->shape;
     const float *in = activation_row(rope->qkv, index);
     operand *queries = activation_row(rope->queries, index);
-    prefetch_span(in, rope->qkv->width * sizeof *in);
-    prefetch_slots(layer, row);
-    prefetch_for_writing(queries, rope->queries->width * sizeof *queries);
-    _Alignas(LINE_BYTES) float prepared[MAX_KEY_SIZE];
-    for (int head = 0; head < layer->shape.query_heads; head++) {
-        prepare_head(prepared, in + head * head_size, &rope->rope_args->query_norm, rope, index);
-        store_operands(queries + head * head_size, prepared, head_size);
+    vec scaling = vec_all(query_scaling_at(rope->rope_args->query_scaling, rope->rows[index].position));
+    _Alignas(LINE_BYTES) float query[MAX_KEY_SIZE];
+    for (int head = 0; head < shape->query_heads; head++, queries += shape->head_size) {
+        prepare_head(query, in + head * rope->layout.query_stride, &rope->rope_args->query_norm, rope, index);
+        for (int i = 0; i < shape->head_size; i += LANES) {
+            vec_store_operands(queries + i, vec_mul(vec_load(query + i), scaling));
+        }
     }
-    const float *keys = in + layer->shape.query_heads * head_size;
-    const float *values = keys + layer->shape.kv_heads * head_size;
-    for (int head = 0; head < layer->shape.kv_heads; head++) {
-        prepare_head(prepared, keys + head * head_size, &rope->rope_args->key_norm, rope, index);
-        store_kv(layer, row, head, prepared, values + head * head_size);
+}
+
+ALWAYS_INLINE void store_keys_and_values(const struct rope_task *rope, int index) {
+    int head_size = rope->layer->shape.head_size;
+    const struct norm value_norm = {.epsilon = rope->rope_args->value_epsilon};
+    const float *in = activation_row(rope->qkv, index);
+    _Alignas(LINE_BYTES) float key[MAX_KEY_SIZE];
+    _Alignas(LINE_BYTES) float normed[MAX_KEY_SIZE];
+    for (int head = 0; head < rope->layer->shape.kv_heads; head++, in += head_size) {
+        prepare_head(key, in + rope->layout.first_key, &rope->rope_args->key_norm, rope, index);
+        const float *value = in + rope->layout.first_value;
+        if (value_norm.epsilon > 0) {
+            rms_norm_head(normed, value, head_size, &value_norm);
+            value = normed;
+        }
+        store_kv(rope->layer, &rope->rows[index], head, key, value);
+    }
+}
+
+static void rope_store_row(const void *task, int index) {
+    const struct rope_task *rope = task;
+    bool stores = rope->rope_args->kv != KV_STORED;
+    prefetch_span(activation_row(rope->qkv, index), rope->qkv->width * sizeof(float));
+    if (stores) {
+        prefetch_slots(rope->layer, &rope->rows[index]);
+    }
+    prefetch_for_writing(activation_row(rope->queries, index), rope->queries->width * sizeof(operand));
+    prepare_queries(rope, index);
+    if (stores) {
+        store_keys_and_values(rope, index);
     }
 }
 
@@ -163,7 +186,9 @@ static void rope_store_kv(struct step *step, struct activation *queries, struct 
                           const struct activation *qkv, const struct rope_args *rope_args) {
     const struct pool_layer *cached = step_enter_layer(step, pool, layer);
     kv_pool_touch(pool, step);
-    struct rope_task rope = {step->rows, queries, cached, qkv, rope_args};
+    struct rope_task rope = {step->rows, queries,
+                             cached,     qkv,
+                             rope_args,  qkv_layout_of(&cached->shape, rope_args->kv, rope_args->has_gates)};
     step_each_row(step, rope_store_row, &rope, step->batch->row_count);
 }
 

@@ -109,7 +109,7 @@ static void what_cannot_run_is_refused_by_name(void **state) {
         {"{'num_attention_heads': 0}", "num_attention_heads must be"},
         {"{'num_attention_heads': 256}", "head_dim must be"},
         {"{'max_position_embeddings': -1}", "max_position_embeddings must be"},
-        {"{'head_dim': 512}", "head_dim must be an integer from 1 to 256"},
+        {"{'head_dim': 528}", "head_dim must be an integer from 1 to 512"},
         {"{'head_dim': 100}", "head_dim 100 is not supported; use a model where it is a multiple of 16"},
         {"{'hidden_size': 129}", "hidden_size 129"},
         {"{'intermediate_size': 60}", "intermediate_size 60"},

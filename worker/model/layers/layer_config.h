@@ -1,7 +1,7 @@
 /* The description of one layer: a mixer, which looks at earlier positions, and then an MLP. Plain data. */
 #pragma once
 
-#include "kernels/kv_layout.h"
+#include "kernels/qkv_layout.h"
 
 enum mixer_kind {
     MIXER_GQA, /* grouped-query attention, full or sliding; MHA and MQA are cases of it */
@@ -28,6 +28,22 @@ struct mla_sizes {
     int nope_size;  /* the part of a query's head without RoPE */
 };
 
+enum qk_norm {
+    QK_NORM_NONE,
+    QK_NORM_EACH_HEAD,
+    QK_NORM_WITHOUT_SCALE, /* of each head */
+    QK_NORM_ALL_HEADS,     /* of all queries together, and of all keys */
+};
+
+/* The flags are ints, so that a layer's description has no padding. */
+struct gqa_traits {
+    enum qk_norm qk_norm;
+    enum kv_inputs kv;
+    int kv_source;         /* with KV_STORED, the layer whose keys and values it reads */
+    int has_gated_queries; /* each query's projection also gives the gates of its head's result */
+    int norms_values;
+};
+
 struct mixer_config {
     enum mixer_kind kind;
     int variant; /* as its kind numbers them */
@@ -39,8 +55,9 @@ struct mixer_config {
     int window;      /* 0 for full attention; see model_config_window */
     float scale;     /* of attention's scores */
     enum rope_use rope;
-    int rope_size;        /* the part of a head that RoPE is for, before any partial_rotary_factor */
-    struct mla_sizes mla; /* zero in other kinds */
+    int rope_size;         /* the part of a head that RoPE is for, before any partial_rotary_factor; or 0 */
+    struct gqa_traits gqa; /* zero in other kinds */
+    struct mla_sizes mla;  /* likewise */
 };
 
 /* How an MoE layer picks a row's experts. */

@@ -142,7 +142,7 @@ static void run(const struct forward *forward, struct forward_layer *layer, stru
         .rope_table = forward->rope_tables[mixer->rope],
     };
     ops->mla_store_kv(step, own[QUERIES], forward->pool, layer->kv[0], &mla);
-    ops->attend(step, own[ATTENDED], own[QUERIES], forward->pool, layer->kv[0], mixer->scale, 0);
+    ops->attend(step, own[ATTENDED], own[QUERIES], forward->pool, layer->kv[0], mixer->scale, 0, NULL);
     forward_linear(forward, step, layer->mixed, own[ATTENDED], &weights[VALUE_HEADS], EPILOGUE_STORE);
 }
 

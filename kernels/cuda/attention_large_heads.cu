@@ -1,10 +1,10 @@
-/* Paged attention for MLA. A head is too wide for one warp's registers, so a task has only 16 queries, and
- * the warps take turns at 16 columns: for their share of every score, and then for the values. Keys are
- * fetched once, and serve as both. */
+/* Paged attention for MLA, and for other heads of over 256 elements. Such a head is too wide for one warp's
+ * registers, so a task has only 16 queries, and the warps take turns at 16 columns: for their share of every
+ * score, and then for the values. MLA's keys are fetched once, and serve as both. */
 #include "kernels/cuda/kv_reader.cuh"
 
-/* Heads are padded with zeros to HEAD. */
-template <dtype OPERAND, bool FP8, int HEAD> struct mla_attention_kernel : attention {
+/* Heads are padded with zeros to HEAD. PARTS is as for kv_reader. */
+template <dtype OPERAND, bool FP8, int HEAD, int PARTS> struct large_attention_kernel : attention {
     static constexpr int STEPS = HEAD / 16 / ATTENTION_WARPS;
     static constexpr int POSITIONS = 32;
 
@@ -12,7 +12,7 @@ template <dtype OPERAND, bool FP8, int HEAD> struct mla_attention_kernel : atten
     using score_shares = score_exchange<ATTENTION_WARPS, POSITIONS / 8>;
 
     static constexpr int SLOTS = ring_slots<pool_tile>(sizeof(score_shares));
-    using ring = kv_ring<pool_tile, 1, SLOTS>;
+    using ring = kv_ring<pool_tile, PARTS, SLOTS>;
 
     struct shared {
         pool_tile slots[SLOTS];
@@ -52,7 +52,8 @@ template <dtype OPERAND, bool FP8, int HEAD> struct mla_attention_kernel : atten
             pool_tile &keys = ring.take();
             float scores[POSITIONS / 8][4];
             score(scores, fragments, keys);
-            softmax_and_sum<OPERAND, ATTENTION_WARPS>(sums, scores, keys, warp, own, first);
+            pool_tile &values = PARTS == 1 ? keys : ring.take();
+            softmax_and_sum<OPERAND, ATTENTION_WARPS>(sums, scores, values, warp, own, first);
         });
         store<OPERAND, ATTENTION_WARPS>(task, sums, own, warp);
     }
@@ -67,6 +68,13 @@ template <dtype OPERAND, bool FP8, int HEAD> struct mla_attention_kernel : atten
     }
 };
 
-void attention_launch_mla(gpu *gpu, dim3 grid, const attention &arguments, bool fp8) {
-    attention_launch<mla_attention_kernel, 64, 576>(gpu, grid, fp8, arguments);
+template <dtype OPERAND, bool FP8, int HEAD> using mla_kernel = large_attention_kernel<OPERAND, FP8, HEAD, 1>;
+template <dtype OPERAND, bool FP8, int HEAD> using gqa_kernel = large_attention_kernel<OPERAND, FP8, HEAD, 2>;
+
+void attention_launch_large_heads(gpu *gpu, dim3 grid, const attention &arguments, const kv_shape *shape) {
+    if (shape->mla_rank > 0) {
+        attention_launch<mla_kernel, 64, 576>(gpu, grid, shape->fp8, arguments);
+    } else {
+        attention_launch<gqa_kernel, 512>(gpu, grid, shape->fp8, arguments);
+    }
 }
