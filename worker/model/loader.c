@@ -48,7 +48,7 @@ static bool read_module(const struct loader *loader, struct host_matrix *matrix,
         return false;
     }
     if (mapping->role == ROLE_KEY_HEADS ||
-        (mapping->role == ROLE_EMBEDDINGS && WEIGHT_FORMATS[matrix->tensor.dtype].has_zeros)) {
+        (ROLE_TRAITS[mapping->role].is_table && WEIGHT_FORMATS[matrix->tensor.dtype].has_zeros)) {
         host_matrix_to_f32(matrix);
     }
     return true;

@@ -99,7 +99,7 @@ static struct host_matrix random_matrix(const struct maker *maker, const struct 
     const struct quantization_scheme *scheme = &maker->config->scheme;
     enum quantization_method method = model_config_quantization(maker->config);
     bool is_plain = method == QUANTIZATION_NONE || !ROLE_TRAITS[mapping->role].quantizable ||
-                    (mapping->role == ROLE_EMBEDDINGS && scheme->published);
+                    (ROLE_TRAITS[mapping->role].is_table && scheme->published);
     if (is_plain) {
         return plain_matrix(maker, rows, columns,
                             mapping->role == ROLE_NORM_SCALE || mapping->role == ROLE_PLAIN_SCALE ? 1 : 0,

@@ -7,7 +7,8 @@
 
 const struct role_traits ROLE_TRAITS[ROLE_COUNT] = {
     [ROLE_EXPERT_VECTOR] = {.with_experts = true},
-    [ROLE_EMBEDDINGS] = {.quantizable = true},
+    [ROLE_EMBEDDINGS] = {.quantizable = true, .is_table = true},
+    [ROLE_TABLE] = {.quantizable = true, .is_table = true},
     [ROLE_HEAD] = {.quantizable = true, .adaptable = true},
     [ROLE_LINEAR] = {.quantizable = true, .adaptable = true},
     [ROLE_EXPERT] = {.quantizable = true, .with_experts = true},

@@ -16,6 +16,7 @@ enum weight_role {
     ROLE_PLAIN_SCALE, /* as stored, even in a family whose norms add one */
     ROLE_EXPERT_VECTOR,
     ROLE_EMBEDDINGS,
+    ROLE_TABLE, /* another with a row for each token, which only `embed` reads */
     ROLE_POSITIONS,
     ROLE_HEAD,
     ROLE_SCORE_HEAD,
@@ -30,6 +31,7 @@ enum weight_role {
 
 struct role_traits {
     bool quantizable;
+    bool is_table;     /* `embed` reads it */
     bool adaptable;    /* an adapter may change it */
     bool with_experts; /* it goes where the experts run */
 };

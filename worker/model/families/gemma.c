@@ -3,14 +3,9 @@
 
 static const struct family_names NAMES = {
     .prefixes = {"model.", "language_model.model.", "model.language_model.", ""},
-    USUAL_NAMES,
-    .qkv = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
+    SANDWICH_NAMES,
     .query_norm = "self_attn.q_norm",
     .key_norm = "self_attn.k_norm",
-    .after_attention_norm = "post_attention_layernorm",
-    .mlp_norm = "pre_feedforward_layernorm",
-    .up = {"mlp.gate_proj", "mlp.up_proj"},
-    .after_mlp_norm = "post_feedforward_layernorm",
 };
 
 static const struct setting_rule RULES[] = {

@@ -45,6 +45,33 @@ const struct family FAMILY_MISTRAL = {
     .activation = EPILOGUE_SILU_GATE,
 };
 
+static const struct family_setting MINISTRAL3_DEFAULTS[] = {
+    {"vocab_size", "131072"},
+    {"intermediate_size", "14336"},
+    {"num_hidden_layers", "34"},
+    {"num_key_value_heads", "8"},
+    {"head_dim", "128"},
+    {"max_position_embeddings", "262144"},
+    {"rms_norm_eps", "1e-5"},
+    {"pad_token_id", "11"},
+    {"sliding_window", "null"},
+    {"rope_parameters",
+     "{\"type\": \"yarn\", \"rope_theta\": 1e6, \"factor\": 16, \"mscale\": 1, \"mscale_all_dim\": 1,"
+     " \"original_max_position_embeddings\": 16384, \"llama_4_scaling_beta\": 0.1}"},
+    {"scales_queries", "true", .is_constant = true},
+    {0},
+};
+
+const struct family FAMILY_MINISTRAL3 = {
+    .model_type = "ministral3",
+    .generator = "Ministral3ForCausalLM",
+    .classifier = "Ministral3ForSequenceClassification",
+    .defaults = MINISTRAL3_DEFAULTS,
+    .rules = LLAMA_RULES,
+    .names = &LLAMA_NAMES,
+    .activation = EPILOGUE_SILU_GATE,
+};
+
 static const struct family_setting QWEN2_DEFAULTS[] = {
     {"vocab_size", "151936"},
     {"intermediate_size", "22016"},

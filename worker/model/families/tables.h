@@ -4,7 +4,8 @@
 #include "model/families/family.h"
 
 extern const struct family FAMILY_LLAMA, FAMILY_MISTRAL, FAMILY_QWEN2, FAMILY_QWEN3, FAMILY_PHI3;
-extern const struct family FAMILY_GEMMA3_TEXT;
+extern const struct family FAMILY_GEMMA3_TEXT, FAMILY_GEMMA4_TEXT, FAMILY_GEMMA4_UNIFIED_TEXT;
+extern const struct family FAMILY_MUSE_GLIMMER_TEXT, FAMILY_MINISTRAL3;
 extern const struct family FAMILY_OPT, FAMILY_GPT2;
 extern const struct family FAMILY_MIXTRAL, FAMILY_QWEN3_MOE, FAMILY_DEEPSEEK_V2, FAMILY_DEEPSEEK_V3;
 
@@ -15,3 +16,10 @@ extern const struct setting_rule LLAMA_RULES[];
 #define USUAL_NAMES                                                                                          \
     .embeddings = "embed_tokens", .final_norm = "norm", .layers = "layers",                                  \
     .attention_norm = "input_layernorm", .output = "self_attn.o_proj", .down = "mlp.down_proj"
+
+/* Those of a layer that norms the input and the result of both its parts. */
+#define SANDWICH_NAMES                                                                                       \
+    USUAL_NAMES, .qkv = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},                        \
+                 .after_attention_norm = "post_attention_layernorm",                                         \
+                 .mlp_norm = "pre_feedforward_layernorm", .up = {"mlp.gate_proj", "mlp.up_proj"},            \
+                 .after_mlp_norm = "post_feedforward_layernorm"

@@ -11,12 +11,19 @@ static bool read_config(struct model_config *config, struct layer_config *layer,
     clamp->alpha = 1;
     /* A model of no experts still has its shared one. */
     const json_t *experts = setting_get(settings, "num_experts");
-    bool is_shared = experts && json_integer_value(experts) == 0 && setting_get(settings, "shared_expert_intermediate_size");
+    bool is_shared = experts && json_integer_value(experts) == 0 &&
+                     setting_get(settings, "shared_expert_intermediate_size");
     layer->mlp.size = DEFAULT_WIDENING * config->hidden_size;
-    return setting_read_multiple(&layer->mlp.size, settings, is_shared ? "shared_expert_intermediate_size" : "intermediate_size", MAX_WIDTH, WIDTH_MULTIPLE, error) &&
-           setting_read_factor(&clamp->limit, settings, "swiglu_limit", error) &&
-           setting_read_factor(&clamp->alpha, settings, "swiglu_alpha", error) &&
-           setting_read_factor(&clamp->up_offset, settings, "swiglu_up_offset", error);
+    bool doubles = false;
+    bool valid = setting_read_flag(&doubles, settings, "use_double_wide_mlp", error) &&
+                 setting_read_multiple(&layer->mlp.size, settings,
+                                       is_shared ? "shared_expert_intermediate_size" : "intermediate_size",
+                                       MAX_WIDTH, WIDTH_MULTIPLE, error) &&
+                 setting_read_factor(&clamp->limit, settings, "swiglu_limit", error) &&
+                 setting_read_factor(&clamp->alpha, settings, "swiglu_alpha", error) &&
+                 setting_read_factor(&clamp->up_offset, settings, "swiglu_up_offset", error);
+    layer->mlp.size *= doubles && layer->mixer.gqa.kv == KV_STORED ? 2 : 1;
+    return valid;
 }
 
 /* Only the experts' matmuls have a clamp in their epilogue. */
@@ -30,12 +37,14 @@ void dense_mlp_map(struct weight_walk *walk, struct layer_weights *weights, cons
     bool gated = family_is_gated(config->family);
     bool has_bias = !gated && config->attention_bias;
     if (clamps(config)) {
-        weight_map_linear(walk, &weights->mlp[DENSE_UP], MODULES({up[0], size}, {up[1], size}), config->hidden_size, false);
+        weight_map_linear(walk, &weights->mlp[DENSE_UP], MODULES({up[0], size}, {up[1], size}),
+                          config->hidden_size, false);
     } else if (gated) {
-        weight_map_gated(walk, (struct weight_mapping){&weights->mlp[DENSE_UP].weight, .role = ROLE_LINEAR}, up,
-                         size);
+        weight_map_gated(walk, (struct weight_mapping){&weights->mlp[DENSE_UP].weight, .role = ROLE_LINEAR},
+                         up, size);
     } else {
-        weight_map_linear(walk, &weights->mlp[DENSE_UP], MODULES({up[0], size}), config->hidden_size, has_bias);
+        weight_map_linear(walk, &weights->mlp[DENSE_UP], MODULES({up[0], size}), config->hidden_size,
+                          has_bias);
     }
     weight_map_linear(walk, &weights->mlp[DENSE_DOWN], MODULES({down, config->hidden_size}), size, has_bias);
 }
@@ -48,8 +57,10 @@ static void map_weights(struct weight_walk *walk, struct layer_weights *weights,
 
 static void make_activations(struct forward_setup *setup, struct forward_layer *layer) {
     int size = layer->config->mlp.size;
-    layer->mlp[DENSE_ACTIVATED] = forward_activation(setup, "activated", layer->mlp_extent, size, PRECISION_OPERAND);
-    layer->mlp[DENSE_UNCLAMPED] = forward_activation(setup, "unclamped", layer->mlp_extent, clamps(setup->forward->config) ? 2 * size : 0, PRECISION_F32);
+    layer->mlp[DENSE_ACTIVATED] =
+        forward_activation(setup, "activated", layer->mlp_extent, size, PRECISION_OPERAND);
+    layer->mlp[DENSE_UNCLAMPED] = forward_activation(
+        setup, "unclamped", layer->mlp_extent, clamps(setup->forward->config) ? 2 * size : 0, PRECISION_F32);
 }
 
 const struct activation *dense_mlp_activate(const struct forward *forward, struct forward_layer *layer,
@@ -61,7 +72,10 @@ const struct activation *dense_mlp_activate(const struct forward *forward, struc
     struct activation *both = layer->mlp[DENSE_UNCLAMPED];
     if (both) {
         forward_linear(forward, step, both, in, up, EPILOGUE_STORE);
-        forward->ops->elementwise(step, activated, &(struct elementwise){{both}, {both, layer->config->mlp.size}, FUNCTION_SILU, .limit = config->gate_clamp.limit});
+        forward->ops->elementwise(
+            step, activated,
+            &(struct elementwise){
+                {both}, {both, layer->config->mlp.size}, FUNCTION_SILU, .limit = config->gate_clamp.limit});
     } else {
         forward_linear(forward, step, activated, in, up, config->family->activation);
     }
@@ -70,7 +84,10 @@ const struct activation *dense_mlp_activate(const struct forward *forward, struc
 
 static void run(const struct forward *forward, struct forward_layer *layer, struct step *step) {
     const struct layer_weights *weights = layer->weights;
-    forward_add_branch(forward, step, &forward->rows[layer->mlp_extent], dense_mlp_activate(forward, layer, step), &weights->mlp[DENSE_DOWN], &weights->after_mlp_norm);
+    forward_add_branch(forward, step, &forward->rows[layer->mlp_extent],
+                       dense_mlp_activate(forward, layer, step), &weights->mlp[DENSE_DOWN],
+                       &weights->after_mlp_norm);
 }
 
-const struct sublayer DENSE_MLP = {.read_config = read_config, .map_weights = map_weights, .make_activations = make_activations, .run = run};
+const struct sublayer DENSE_MLP = {
+    .read_config = read_config, .map_weights = map_weights, .make_activations = make_activations, .run = run};

@@ -42,6 +42,9 @@ struct sublayer {
 
 extern const struct sublayer GQA_MIXER, MLA_MIXER, DENSE_MLP, MOE_MLP;
 
+/* For a family's `extra`. */
+extern const struct sublayer PER_LAYER_INPUTS;
+
 /* By enum mixer_kind, and by enum mlp_kind. NULL for MIXER_NONE and MLP_NONE. */
 extern const struct sublayer *const MIXERS[], *const MLPS[];
 
