@@ -62,3 +62,15 @@ def test_gpt2(build):
     )
     _, code = encode_texts(folder)
     assert_as_close_as_bf16(build, folder, torch.tensor(code[:300]), 4, {"code": (0, 300)})
+
+
+def test_granite(build):
+    """All of its layers are attention."""
+    folder = Path(
+        snapshot_download(
+            "ibm-granite/granite-4.0-350m",
+            allow_patterns=["config.json", "tokenizer.json", "model.safetensors"],
+        )
+    )
+    _, code = encode_texts(folder)
+    assert_as_close_as_bf16(build, folder, torch.tensor(code[:300]), 4, {"code": (0, 300)})

@@ -1,0 +1,69 @@
+/* Granite: Llama with multipliers. From version 4 on it may have experts and Mamba-2 layers. */
+#include "model/families/tables.h"
+
+/* clang-format off */
+#define GRANITE_SETTINGS \
+    {"attention_bias", "false"}, {"attention_multiplier", "1"}, {"embedding_multiplier", "1"}, \
+    {"residual_multiplier", "1"}, {"logits_scaling", "1"}
+/* clang-format on */
+
+static const struct family_setting DEFAULTS[] = {
+    GRANITE_SETTINGS,
+    {0},
+};
+
+const struct family FAMILY_GRANITE = {
+    .model_type = "granite",
+    .generator = "GraniteForCausalLM",
+    .defaults = DEFAULTS,
+    .rules = LLAMA_RULES,
+    .names = &LLAMA_NAMES,
+    .activation = EPILOGUE_SILU_GATE,
+};
+
+static const struct family_names HYBRID_NAMES = {
+    .prefixes = {"model.", ""},
+    .embeddings = "embed_tokens",
+    .final_norm = "norm",
+    .layers = "layers",
+    .attention_norm = "input_layernorm",
+    .qkv = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
+    .output = "self_attn.o_proj",
+    .mlp_norm = "post_attention_layernorm",
+    .up = {"shared_mlp.input_linear"},
+    .down = "shared_mlp.output_linear",
+};
+
+static const struct layer_type HYBRID_LAYERS[] = {
+    {"full_attention", MIXER_GQA},
+    {"attention", MIXER_GQA},
+    {0},
+};
+
+static const struct setting_rule HYBRID_RULES[] = {
+    {"hidden_act", {"silu", "swish"}},
+    {"normalization_function", {"rmsnorm"}},
+    {0},
+};
+
+static const struct family_setting HYBRID_DEFAULTS[] = {
+    GRANITE_SETTINGS,
+    {"layer_types", "null", "layers_block_type"},
+    {"position_embedding_type", "null"},
+    {"num_experts", "8", "num_local_experts"},
+    {"num_experts_per_tok", "2"},
+    {"norm_topk_prob", "true", .is_constant = true},
+    {"shared_expert_intermediate_size", "1024", "shared_intermediate_size"},
+    {0},
+};
+
+const struct family FAMILY_GRANITE_HYBRID = {
+    .model_type = "granitemoehybrid",
+    .generator = "GraniteMoeHybridForCausalLM",
+    .defaults = HYBRID_DEFAULTS,
+    .rules = HYBRID_RULES,
+    .names = &HYBRID_NAMES,
+    .experts = &GRANITE_EXPERTS,
+    .layer_types = HYBRID_LAYERS,
+    .activation = EPILOGUE_SILU_GATE,
+};
