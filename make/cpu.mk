@@ -4,7 +4,7 @@ CPU_OBJECTS = $(BUILD)/objects/kernels/cpu
 
 # The kernels run with traps off. Saying so changes no result, and lets loops with comparisons be vectorised.
 VECTORISE = $(if $(SANITIZE),,-O3 -fno-trapping-math)
-$(CPU_OBJECTS)/isa_avx%.o $(CPU_OBJECTS)/matrix.o $(CPU_OBJECTS)/moe.o: COMPILE += $(VECTORISE)
+$(CPU_OBJECTS)/isa_avx%.o $(CPU_OBJECTS)/matrix.o: COMPILE += $(VECTORISE)
 # Every weight passes through these loops at start-up.
 $(BUILD)/objects/worker/model/quantized/%.o $(BUILD)/objects/kernels/tensor.o: COMPILE += $(VECTORISE)
 # Its wide vectors pass only between static functions, so no calling convention is at stake.

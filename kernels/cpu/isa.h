@@ -40,6 +40,10 @@ struct isa {
     /* Computes all the matmuls in one loop of the threads. */
     void (*multiply)(struct gemm_state *state, struct gemm *gemms, int count);
 
+    /* What `moe` does to each row before its matmuls and after them, for a struct moe_task. */
+    void (*choose_experts)(const void *task, int row);
+    void (*combine_experts)(const void *task, int row);
+
     /* `logits` and `scratch` have room for `count` floats, rounded up to whole vectors. */
     void (*sample)(struct sample_result *result, float *logits, float *scratch, int count,
                    const struct sample_row *row);

@@ -1,31 +1,5 @@
 #include "kernels/cpu/moe.h"
 
-struct expert_linear {
-    const struct weight *weight;
-    const float *bias;
-};
-
-struct experts {
-    struct gating gating;
-    const float *choice_bias;
-    const float *scales;
-    enum epilogue activation;
-    struct gate_clamp clamp;
-    struct {
-        struct expert_linear up;
-        struct expert_linear down;
-    } each[];
-};
-
-struct moe_task {
-    const struct experts *experts;
-    const struct activation *scores;
-    struct routed_expert *routed; /* [entry] */
-    struct grouping *by_expert;
-    struct activation expert_outputs; /* [slot] */
-    struct activation *out;
-};
-
 static const float *values_of(const struct weight *vector) {
     return vector ? vector->values : NULL;
 }
@@ -58,18 +32,6 @@ void moe_scratch_free(struct moe_scratch *moe_scratch) {
     free(moe_scratch->routed.memory);
     free(moe_scratch->hidden.memory);
     free(moe_scratch->expert_outputs.memory);
-}
-
-static void choose_experts(const void *task, int row) {
-    const struct moe_task *moe = task;
-    const struct gating *gating = &moe->experts->gating;
-    int first = row * gating->chosen;
-    struct gating_scratch scratch = {0};
-    gating_choose(moe->routed + first, &scratch, activation_row(moe->scores, row), moe->experts->choice_bias,
-                  moe->experts->scales, gating);
-    for (int entry = first; entry < first + gating->chosen; entry++) {
-        moe->by_expert->groups[entry] = moe->routed[entry].expert;
-    }
 }
 
 static void run_experts(struct gemm_state *state, const struct moe_task *moe, const struct activation *in,
@@ -105,25 +67,6 @@ static void run_experts(struct gemm_state *state, const struct moe_task *moe, co
     state->isa->multiply(state, state->gemms, count);
 }
 
-static void combine_experts(const void *task, int row) {
-    const struct moe_task *moe = task;
-    int chosen = moe->experts->gating.chosen;
-    float *out = activation_row(moe->out, row);
-    for (int first = 0; first < moe->out->width; first += LANES) {
-        float sums[LANES] = {0};
-        for (int entry = row * chosen; entry < (row + 1) * chosen; entry++) {
-            const float *output = activation_row(&moe->expert_outputs, moe->by_expert->slots[entry]);
-            VECTORISED
-            for (int i = 0; i < LANES; i++) {
-                sums[i] += output[first + i] * moe->routed[entry].routing_weight;
-            }
-        }
-        for (int i = 0; i < LANES; i++) {
-            out[first + i] += sums[i];
-        }
-    }
-}
-
 void moe_run(struct moe_scratch *moe_scratch, struct gemm_state *state, struct step *step,
              struct activation *out, const struct activation *in, const struct activation *scores,
              const struct experts *experts) {
@@ -140,8 +83,8 @@ void moe_run(struct moe_scratch *moe_scratch, struct gemm_state *state, struct s
                                scratch_activation(&moe_scratch->expert_outputs, expert_outputs, entries),
                            .out = out};
     grouping_begin(&moe_scratch->by_expert, entries);
-    step_each_row(step, choose_experts, &moe, rows);
+    step_each_row(step, state->isa->choose_experts, &moe, rows);
     grouping_sort(&moe_scratch->by_expert, experts->gating.experts, rows, experts->gating.chosen);
     run_experts(state, &moe, in, scratch_activation(&moe_scratch->hidden, hidden, entries));
-    step_each_row(step, combine_experts, &moe, rows);
+    step_each_row(step, state->isa->combine_experts, &moe, rows);
 }

@@ -6,6 +6,33 @@
 #include "kernels/cpu/arena.h"
 #include "kernels/cpu/gemm.h"
 
+struct expert_linear {
+    const struct weight *weight;
+    const float *bias;
+};
+
+struct experts {
+    struct gating gating;
+    const float *choice_bias;
+    const float *scales;
+    enum epilogue activation;
+    struct gate_clamp clamp;
+    struct {
+        struct expert_linear up;
+        struct expert_linear down;
+    } each[];
+};
+
+/* One call, as the row functions of ops/moe_rows.h take it. An entry is one row's visit to one expert. */
+struct moe_task {
+    const struct experts *experts;
+    const struct activation *scores;
+    struct routed_expert *routed; /* [entry] */
+    struct grouping *by_expert;
+    struct activation expert_outputs; /* [slot] */
+    struct activation *out;
+};
+
 /* The memory that every layer's experts work in. A zeroed one is ready. */
 struct moe_scratch {
     struct grouping by_expert;

@@ -4,6 +4,7 @@
 #include "kernels/cpu/ops/elementwise.h"
 #include "kernels/cpu/ops/matmul.h"
 #include "kernels/cpu/ops/microkernel.h"
+#include "kernels/cpu/ops/moe_rows.h"
 #include "kernels/cpu/ops/norm.h"
 #include "kernels/cpu/ops/paged_attention.h"
 #include "kernels/cpu/ops/sample.h"
@@ -12,6 +13,7 @@
 #define ISA_NAMED(text)                                                                                      \
     {                                                                                                        \
         .name = (text), .operand_bytes = sizeof(operand), .ops.norm = normalise, .multiply = multiply,       \
+        .choose_experts = choose_experts, .combine_experts = combine_experts,                                \
         .ops.rope_store_kv = rope_store_kv, .ops.mla_store_kv = mla_store_kv, .ops.attend = attend,          \
         .ops.elementwise = elementwise, .formats = PANEL_FORMATS, .sample = sample,                          \
         .peak_flops = peak_flops,                                                                            \
