@@ -21,6 +21,8 @@ static const struct {
     {"_scale", ".weight_scale"},
     {".weight_scale", ".weight_scale"},
     {".weight_scale_2", ".weight_scale_2"},
+    {"_input_scale", ".input_scale"},
+    {"_activation_scale", ".activation_scale"},
 };
 
 /* Every format's module has one of these. */

@@ -5,10 +5,21 @@ enum {
     DEFAULT_WIDENING = 4 /* of the hidden size, in a model that gives no intermediate size */
 };
 
+/* A family that has a clamp needs all of its numbers. */
+static bool read_clamp(struct gate_clamp *clamp, const json_t *settings, struct error *error) {
+    if (!json_object_get(settings, "swiglu_limit")) {
+        return true;
+    }
+    double limit = 0;
+    double alpha = json_object_get(settings, "swiglu_alpha") ? 0 : 1;
+    bool valid = setting_read_number(&limit, settings, "swiglu_limit", error) &&
+                 setting_read_number(&alpha, settings, "swiglu_alpha", error);
+    *clamp = (struct gate_clamp){(float)limit, (float)alpha};
+    return valid && setting_read_factor(&clamp->up_offset, settings, "swiglu_up_offset", error);
+}
+
 static bool read_config(struct model_config *config, struct layer_config *layer, const json_t *settings,
                         struct error *error) {
-    struct gate_clamp *clamp = &config->gate_clamp;
-    clamp->alpha = 1;
     /* A model of no experts still has its shared one. */
     const json_t *experts = setting_get(settings, "num_experts");
     bool is_shared = experts && json_integer_value(experts) == 0 &&
@@ -19,9 +30,7 @@ static bool read_config(struct model_config *config, struct layer_config *layer,
                  setting_read_multiple(&layer->mlp.size, settings,
                                        is_shared ? "shared_expert_intermediate_size" : "intermediate_size",
                                        MAX_WIDTH, WIDTH_MULTIPLE, error) &&
-                 setting_read_factor(&clamp->limit, settings, "swiglu_limit", error) &&
-                 setting_read_factor(&clamp->alpha, settings, "swiglu_alpha", error) &&
-                 setting_read_factor(&clamp->up_offset, settings, "swiglu_up_offset", error);
+                 read_clamp(&config->gate_clamp, settings, error);
     layer->mlp.size *= doubles && layer->mixer.gqa.kv == KV_STORED ? 2 : 1;
     return valid;
 }

@@ -27,9 +27,21 @@ static struct linear_member describe_scales(struct linear *linear, const char *n
         name, STORED_F32, may_drop_axes ? scales->rank : 2, {row_blocks, column_blocks}};
 }
 
+/* In a transposed module, the scales are transposed too. */
+static struct linear_member as_stored(const struct linear *linear, struct linear_member member) {
+    return linear->shape.transposed ? (struct linear_member){member.name,
+                                                             member.type,
+                                                             member.rank,
+                                                             {member.shape[1], member.shape[0]}}
+                                    : member;
+}
+
 static bool take(struct linear *linear, struct shards *shards, struct error *error) {
-    if (linear->shape.transposed) {
-        return error_set(error, ERROR_SETUP, "%s is FP8 and transposed, which is not supported",
+    const struct quantization_scheme *scheme = &linear->scheme;
+    if (linear->shape.transposed &&
+        (scheme->block_rows == 0 || scheme->block_rows != scheme->block_columns)) {
+        return error_set(error, ERROR_SETUP,
+                         "%s is FP8 and transposed, which is not supported without square blocks",
                          linear->name);
     }
     const struct linear_member weight = {
@@ -38,8 +50,8 @@ static bool take(struct linear *linear, struct shards *shards, struct error *err
         linear_member_peek(linear, shards, "weight_scale_inv") ? "weight_scale_inv" : "weight_scale";
     const struct linear_member scales =
         describe_scales(linear, name, linear_member_peek(linear, shards, name));
-    return linear_member_take(linear, LINEAR_WEIGHT, shards, weight, error) &&
-           linear_member_take(linear, LINEAR_SCALES, shards, scales, error);
+    return linear_member_take(linear, LINEAR_WEIGHT, shards, as_stored(linear, weight), error) &&
+           linear_member_take(linear, LINEAR_SCALES, shards, as_stored(linear, scales), error);
 }
 
 static bool has_nan(const uint8_t *elements, size_t count) {
@@ -63,14 +75,21 @@ static bool convert(struct host_matrix *matrix, const struct linear *linear, str
     size_t rows = linear->shape.outputs;
     size_t groups = howmany(linear->shape.inputs, linear->scheme.block_columns);
     matrix->scales = memory_new(rows * groups, sizeof *matrix->scales);
+    size_t row_blocks = howmany(rows, linear->scheme.block_rows);
+    bool transposed = linear->shape.transposed;
     for (size_t row = 0; row < rows; row++) {
+        size_t block = row / linear->scheme.block_rows;
         for (size_t group = 0; group < groups; group++) {
             matrix->scales[row * groups + group] =
-                block_scales[row / linear->scheme.block_rows * groups + group];
+                block_scales[transposed ? group * row_blocks + block : block * groups + group];
         }
     }
     free(block_scales);
-    matrix->tensor = tensor_dense(weight->data, DTYPE_FP8, linear->shape.outputs, linear->shape.inputs);
+    if (transposed) {
+        matrix->elements = elements_transpose(weight->data, linear->shape.inputs, linear->shape.outputs, 1);
+    }
+    matrix->tensor = tensor_dense(transposed ? matrix->elements : weight->data, DTYPE_FP8,
+                                  linear->shape.outputs, linear->shape.inputs);
     matrix->tensor.quantization = (struct quantization){linear->scheme.block_columns, matrix->scales};
     return true;
 }

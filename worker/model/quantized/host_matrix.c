@@ -40,7 +40,9 @@ static inline void transpose(struct transposition task, size_t first_column, siz
 static bool transpose_columns(const void *task, size_t first, size_t end) {
     const struct transposition *transposition = task;
     /* With a constant size, each copy is one move. */
-    if (transposition->element_bytes == sizeof(uint16_t)) {
+    if (transposition->element_bytes == 1) {
+        transpose(*transposition, first, end, 1);
+    } else if (transposition->element_bytes == sizeof(uint16_t)) {
         transpose(*transposition, first, end, sizeof(uint16_t));
     } else {
         transpose(*transposition, first, end, sizeof(uint32_t));

@@ -45,5 +45,5 @@ void host_matrices_reconcile(struct host_matrix *matrices, int count);
 /* About how much memory the tensor takes as a matrix of a back end. */
 size_t tensor_device_bytes(const struct tensor *tensor);
 
-/* [columns, rows] for the caller to free, from [rows, columns] of elements of 2 or 4 bytes. */
+/* [columns, rows] for the caller to free, from [rows, columns] of elements of 1, 2 or 4 bytes. */
 void *elements_transpose(const void *elements, int rows, int columns, size_t element_bytes);

@@ -17,7 +17,7 @@ enum {
 struct linear_shape {
     int outputs;
     int inputs;
-    bool transposed; /* an unquantized weight is stored as [inputs, outputs], as GPT-2's are */
+    bool transposed; /* an unquantized or FP8 weight is stored as [inputs, outputs], as GPT-2's are */
 };
 
 enum linear_tensor {

@@ -1,0 +1,106 @@
+"""The ways that checkpoints store experts give the same bits, and a wrong stack is refused by name."""
+
+import re
+
+import pytest
+import torch
+
+from support.checkpoints import change_config, change_tensors, random_tokens, save_tiny
+from support.logits import Refused, our_logits
+from support.packing import Fp8, write_packed
+
+TOKENS = random_tokens(20)
+ONE_EXPERT = re.compile(r"(.*\.experts)\.(\d+)\.(\w+)\.(\w+)")
+ENDINGS = {"weight": "", "weight_scale_inv": "_scale_inv"}
+
+
+def stacked(tensors):
+    """With the gate and up apart, as in GGUF."""
+    others, slices = {}, {}
+    for name, values in tensors.items():
+        if match := ONE_EXPERT.fullmatch(name):
+            slices.setdefault(f"{match[1]}.{match[3]}.{match[4]}", {})[int(match[2])] = values
+        else:
+            others[name] = values
+    return others | {name: torch.stack([each[i] for i in sorted(each)]) for name, each in slices.items()}
+
+
+def fused_and_transposed(tensors):
+    """As Qwen3-VL's are published."""
+    tensors = stacked(tensors)
+    for name in [name for name in tensors if ".experts.down_proj." in name]:
+        experts, member = name.split(".down_proj.")
+        gate, up, down = (tensors.pop(f"{experts}.{part}_proj.{member}") for part in ("gate", "up", "down"))
+        tensors[f"{experts}.gate_up_proj{ENDINGS[member]}"] = torch.cat([gate, up], 1).mT.contiguous()
+        tensors[f"{experts}.down_proj{ENDINGS[member]}"] = down.mT.contiguous()
+    return tensors
+
+
+def assert_same_after(build, folder, change, *options):
+    expected = our_logits(build, folder, TOKENS, *options)
+    change_tensors(folder, change)
+    assert torch.equal(our_logits(build, folder, TOKENS, *options), expected)
+
+
+@pytest.mark.parametrize("change", [stacked, fused_and_transposed])
+@pytest.mark.parametrize("size", [32, 64, 96])  # each of the two matrices is square once
+@pytest.mark.parametrize("is_fp8", [False, True])
+def test_stacks_give_the_bits_of_single_experts(build, tmp_path, change, size, is_fp8):
+    folder = tmp_path / "plain"
+    save_tiny(folder, "qwen3_moe", moe_intermediate_size=size)
+    if is_fp8:
+        packer = Fp8({"quant_method": "fp8", "weight_block_size": [32, 32]}, (32, 32), "weight_scale_inv")
+        write_packed(folder, folder := tmp_path / "packed", packer)
+    assert_same_after(build, folder, change)
+
+
+@pytest.mark.parametrize("quantization", ["none", "int8"])
+def test_interleaved_experts_give_the_bits_of_those_with_the_gate_apart(build, tmp_path, quantization):
+    def apart(tensors):
+        for name in [name for name in tensors if name.endswith("gate_up_proj")]:
+            experts = name.removesuffix("gate_up_proj")
+            both, biases = tensors.pop(name).mT, tensors.pop(f"{name}_bias")
+            for first, part in enumerate(["gate_proj", "up_proj"]):
+                tensors[f"{experts}{part}.weight"] = both[:, first::2].contiguous()
+                tensors[f"{experts}{part}.bias"] = biases[:, first::2].contiguous()
+            tensors[f"{experts}down_proj.weight"] = tensors.pop(f"{experts}down_proj").mT.contiguous()
+        return tensors
+
+    save_tiny(tmp_path, "gpt_oss")
+    assert_same_after(build, tmp_path, apart, f"--quantization={quantization}")
+
+
+STACK = "model.layers.0.mlp.experts.down_proj"
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda stack: {STACK: stack[:5]}, "experts.down_proj is not a stack of 6 experts"),
+        (lambda stack: {STACK: stack[0, 0, 0]}, "experts.down_proj is not a stack of 6 experts"),
+        (lambda stack: {STACK: stack[:, :8]}, r"experts.0.down_proj.weight has the shape \[8, 24\]"),
+        (lambda stack: {f"{STACK}_bias": stack[:, :, 0]}, "experts.0.down_proj.bias has no place"),
+        (lambda stack: {f"{STACK}.weight": stack}, "down_proj.weight is in another shard too"),
+    ],
+)
+def test_a_wrong_stack_is_named(build, tmp_path, change, message):
+    save_tiny(tmp_path, "qwen3_moe", saving={"save_original_format": False})
+    change_tensors(tmp_path, lambda tensors: tensors | change(tensors[STACK]))
+    with pytest.raises(Refused, match=message):
+        our_logits(build, tmp_path, TOKENS)
+
+
+@pytest.mark.parametrize(
+    ("family", "settings", "message"),
+    [
+        ("gpt_oss", {"swiglu_limit": 0}, "swiglu_limit must be a number above 0"),
+        ("gpt_oss", {"swiglu_limit": None}, "swiglu_limit must be a number above 0"),
+        ("minimax_m2", {"shared_intermediate_size": 64}, "shared_intermediate_size 64 is not supported"),
+        ("glm4_moe", {"scoring_func": "softmax"}, 'scoring_func "softmax" is not supported'),
+    ],
+)
+def test_other_arithmetic_is_refused(build, tmp_path, family, settings, message):
+    save_tiny(tmp_path, family)
+    change_config(tmp_path, lambda config: config | settings)
+    with pytest.raises(Refused, match=message):
+        our_logits(build, tmp_path, TOKENS)
