@@ -18,6 +18,7 @@ static const struct {
     {"_blocks", ".blocks"},
     {"_scales", ".scales"},
     {"_scale_inv", ".weight_scale_inv"},
+    {".weight_scale_inv", ".weight_scale_inv"},
     {"_scale", ".weight_scale"},
     {".weight_scale", ".weight_scale"},
     {".weight_scale_2", ".weight_scale_2"},
