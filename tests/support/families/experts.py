@@ -1,12 +1,14 @@
-"""gpt-oss, GLM-4.5 and MiniMax M2."""
+"""gpt-oss, GLM-4.5, MiniMax M2, and Granite's experts."""
 
 from support.families.shapes import DENSE, SHALLOW
+from support.families.small_models import GRANITE
 
 SPARSE = DENSE | SHALLOW | {"head_dim": 32, "num_experts_per_tok": 3}
 FAMILIES = {
     "gpt_oss": SPARSE | {"num_local_experts": 6, "intermediate_size": 40, "sliding_window": 21},
     "glm4_moe": SPARSE | {"n_routed_experts": 8, "moe_intermediate_size": 24},
     "minimax_m2": SPARSE | {"num_local_experts": 6, "intermediate_size": 40, "rotary_dim": 16},
+    "granitemoe": GRANITE | SHALLOW | {"num_local_experts": 6, "intermediate_size": 40},
 }
 FEATURES = {
     # As in the real models, the down matrices are square, and so do not show that they are transposed.
@@ -24,6 +26,8 @@ FEATURES = {
         "routed_scaling_factor": 2.5,
     },
     "minimax_m2-stacked-no-choice": {"num_local_experts": 3, "saving": {"save_original_format": False}},
+    "granitemoehybrid-experts": SHALLOW
+    | {"layer_types": ["attention"] * 2, "num_local_experts": 6, "num_experts_per_tok": 3},
 }
 EMULATED = ["gpt_oss-clamped-no-choice"]
 
@@ -54,6 +58,18 @@ PUBLISHED = {
         "rope_scaling": GPT_OSS_YARN,
     },
     "gpt-oss-120b": {"model_type": "gpt_oss", "rope_scaling": GPT_OSS_YARN},
+    "granite-3.1-1b-a400m-instruct": {
+        "model_type": "granitemoe",
+        "vocab_size": 49155,
+        "hidden_size": 1024,
+        "intermediate_size": 512,
+        "num_hidden_layers": 24,
+        "num_attention_heads": 16,
+        "num_key_value_heads": 8,
+        "num_local_experts": 32,
+        "num_experts_per_tok": 8,
+        "tie_word_embeddings": True,
+    },
     "GLM-4.5-Air": GLM,
     "GLM-4.7": GLM
     | {

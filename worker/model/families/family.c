@@ -21,6 +21,7 @@ static const struct family *const FAMILIES[] = {
     &FAMILY_OPT, &FAMILY_GPT2,
 
     &FAMILY_MIXTRAL, &FAMILY_QWEN3_MOE, &FAMILY_GPT_OSS, &FAMILY_GLM4_MOE, &FAMILY_MINIMAX_M2,
+    &FAMILY_GRANITE_MOE,
 
     &FAMILY_DEEPSEEK_V2, &FAMILY_DEEPSEEK_V3,
     /* clang-format on */

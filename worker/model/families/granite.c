@@ -1,4 +1,4 @@
-/* Granite: Llama with multipliers. From version 4 on it may have experts and Mamba-2 layers. */
+/* Granite: Llama with multipliers. It may have experts, and from version 4 on Mamba-2 layers. */
 #include "model/families/tables.h"
 
 /* clang-format off */
@@ -18,6 +18,24 @@ const struct family FAMILY_GRANITE = {
     .defaults = DEFAULTS,
     .rules = LLAMA_RULES,
     .names = &LLAMA_NAMES,
+    .activation = EPILOGUE_SILU_GATE,
+};
+
+static const struct family_setting MOE_DEFAULTS[] = {
+    GRANITE_SETTINGS,
+    {"num_experts", "8", "num_local_experts"},
+    {"num_experts_per_tok", "2"},
+    {"norm_topk_prob", "true", .is_constant = true},
+    {0},
+};
+
+const struct family FAMILY_GRANITE_MOE = {
+    .model_type = "granitemoe",
+    .generator = "GraniteMoeForCausalLM",
+    .defaults = MOE_DEFAULTS,
+    .rules = LLAMA_RULES,
+    .names = &LLAMA_NAMES,
+    .experts = &GRANITE_EXPERTS,
     .activation = EPILOGUE_SILU_GATE,
 };
 

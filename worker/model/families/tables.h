@@ -11,7 +11,7 @@ extern const struct family FAMILY_QWEN3_VL, FAMILY_QWEN3_VL_MOE;
 
 extern const struct family FAMILY_OPT, FAMILY_GPT2;
 extern const struct family FAMILY_MIXTRAL, FAMILY_QWEN3_MOE, FAMILY_DEEPSEEK_V2, FAMILY_DEEPSEEK_V3;
-extern const struct family FAMILY_GPT_OSS, FAMILY_GLM4_MOE, FAMILY_MINIMAX_M2;
+extern const struct family FAMILY_GPT_OSS, FAMILY_GLM4_MOE, FAMILY_MINIMAX_M2, FAMILY_GRANITE_MOE;
 
 extern const struct family_names LLAMA_NAMES, QWEN3_NAMES;
 extern const struct setting_rule LLAMA_RULES[];
