@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "base/map.h"
-#include "model/files/cursor.h"
+#include "base/cursor.h"
 
 bool archive_is_zip(struct byte_range file);
 

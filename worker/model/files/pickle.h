@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/error.h"
-#include "model/files/cursor.h"
+#include "base/cursor.h"
 
 enum pickle_kind {
     PICKLE_NONE,
