@@ -14,6 +14,7 @@
 #define FILE_TOKENIZER "tokenizer.json"
 #define FILE_VOCABULARY "vocab.json"
 #define FILE_MERGES "merges.txt"
+#define FILE_TIKTOKEN "tiktoken.model"
 #define FILE_SENTENCEPIECE "tokenizer.model"
 
 #define FILE_SENTENCEPIECE_ADVICE                                                                            \
@@ -37,13 +38,14 @@ struct checkpoint_source_ops {
     /* A new object, which is empty if there is no such document. `flags` are jansson's, for decoding. */
     json_t *(*read_json)(const struct checkpoint_source *source, const char *name, size_t flags,
                          struct error *error);
-    /* The names of the files of weights, as the keys of a new object. They need not exist. */
+    /* The names of the files of weights, as the keys of a new object. They need not exist. NULL in a GGUF
+     * source, which has its files open. */
     json_t *(*list_weights)(const struct checkpoint_source *source, struct error *error);
     void (*close)(struct checkpoint_source *source);
 };
 
 static inline bool checkpoint_source_has_tokenizer(const struct checkpoint_source *source) {
-    return source->ops->has(source, FILE_TOKENIZER) ||
+    return source->ops->has(source, FILE_TOKENIZER) || source->ops->has(source, FILE_TIKTOKEN) ||
            (source->ops->has(source, FILE_VOCABULARY) && source->ops->has(source, FILE_MERGES));
 }
 

@@ -19,7 +19,7 @@ static const struct {
     const char *pattern;
     const char *advice;
 } FOREIGN_FORMATS[] = {
-    {"*.gguf", "GGUF files are not supported; use the safetensors checkpoint that they were made from"},
+    {"*.gguf", "give --model the GGUF file itself"},
     {"adapter_config.json", "a LoRA adapter is not a whole model; merge it into its base model with PEFT"},
     {"consolidated*", "weights in their maker's own format are not supported; use the transformers edition"},
 };

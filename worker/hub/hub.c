@@ -1,6 +1,7 @@
 #include "hub/hub.h"
 
 #include <errno.h>
+#include <fnmatch.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -8,14 +9,13 @@
 #include "base/memory.h"
 #include "hub/directory_source.h"
 #include "hub/environment.h"
+#include "hub/gguf/gguf_download.h"
+#include "hub/gguf/gguf_source.h"
 #include "hub/hub_cache.h"
 
 enum {
-    MAX_NAME_BYTES = 200,
-    MAX_REVISION_PARTS = 8,
+    MAX_REVISION_PARTS = 8
 };
-
-static const char NAME_CHARACTERS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-+";
 
 static const char *const OPTIONAL_FILES[] = {
     FILE_GENERATION_CONFIG,
@@ -26,6 +26,7 @@ static const char *const OPTIONAL_FILES[] = {
     "added_tokens.json",
     "quantize_config.json",
     "quant_config.json",
+    "hf_quant_config.json",
     "value_head.safetensors",
     "value_head.bin",
 };
@@ -121,7 +122,11 @@ static bool fetch_tokenizer(struct snapshot *snapshot, struct error *error) {
         !(fetch(snapshot, FILE_VOCABULARY, error) && fetch(snapshot, FILE_MERGES, error))) {
         return false;
     }
-    return checkpoint_source_has_tokenizer(DIRECTORY_SOURCE(snapshot->directory)) ||
+    const struct checkpoint_source *source = DIRECTORY_SOURCE(snapshot->directory);
+    if (!checkpoint_source_has_tokenizer(source) && !fetch(snapshot, FILE_TIKTOKEN, error)) {
+        return false;
+    }
+    return checkpoint_source_has_tokenizer(source) ||
            error_set(error, ERROR_SETUP,
                      "it has no " FILE_TOKENIZER " on the hub, nor " FILE_VOCABULARY " and " FILE_MERGES
                      ", and " FILE_SENTENCEPIECE_ADVICE);
@@ -136,7 +141,7 @@ static bool pin_commit(struct snapshot *snapshot, struct error *error) {
     if (!config.exists) {
         return error_set(error, ERROR_SETUP,
                          "it is neither a folder nor a model with a " FILE_CONFIG " on the hub; check the "
-                         "spelling (GGUF files and lone adapters are not supported)");
+                         "spelling, and for GGUF files add the quantization, as in OWNER/NAME:Q4_K_M");
     }
     memcpy(snapshot->commit, config.commit, sizeof snapshot->commit);
     free(snapshot->directory);
@@ -147,13 +152,8 @@ static bool pin_commit(struct snapshot *snapshot, struct error *error) {
 
 static bool download(struct snapshot *snapshot, struct error *error) {
     const struct hub_request *request = snapshot->request;
-    if (request->offline) {
-        return error_set(error, ERROR_SETUP,
-                         "it is neither a folder nor complete in %s; check the spelling, or run once without "
-                         "--offline and HF_HUB_OFFLINE",
-                         snapshot->cache->folder);
-    }
-    return connect_once(snapshot, true, error) && pin_commit(snapshot, error) &&
+    return (!request->offline || hub_cache_report_incomplete(snapshot->cache, error)) &&
+connect_once(snapshot, true, error) && pin_commit(snapshot, error) &&
            (!request->check_config || request->check_config(DIRECTORY_SOURCE(snapshot->directory), error)) &&
            fetch_tokenizer(snapshot, error) && fetch_optional_files(snapshot, error) &&
            fetch_weights(snapshot, error) &&
@@ -194,31 +194,20 @@ static char *snapshot_download(const struct hub_cache *cache, const struct hub_r
     return snapshot.directory;
 }
 
-/* Up to `max_parts` names joined by slashes, none of which can lead out of a folder. */
-static bool is_hub_name(const char *text, int max_parts) {
-    const char *part = text;
-    for (int i = 0; i < max_parts; i++) {
-        size_t length = strspn(part, NAME_CHARACTERS);
-        if (length == 0 || part[0] == '.') {
-            return false;
-        }
-        if (part[length] != '/') {
-            return part[length] == '\0' && strlen(text) <= MAX_NAME_BYTES;
-        }
-        part += length + 1;
-    }
-    return false;
-}
-
 /* The cache spells the slash as two dashes, so an id with those could pass for another. */
 static bool is_hub_id(const char *model) {
-    return is_hub_name(model, 2) && !strstr(model, "--");
+    return hub_cache_takes_name(model, 2) && !strstr(model, "--");
 }
 
-static char *resolve_id(struct hub_request request, struct error *error) {
+static bool is_gguf(const char *name) {
+    return fnmatch("*.gguf", name, FNM_CASEFOLD) == 0;
+}
+
+/* Returns the path of a folder, or with a `quantization` that of a GGUF file. */
+static char *resolve_id(struct hub_request request, const char *quantization, struct error *error) {
     request.offline = request.offline || environment_is_offline();
     request.revision = request.revision ? request.revision : "main";
-    if (!is_hub_name(request.revision, MAX_REVISION_PARTS)) {
+    if (!hub_cache_takes_name(request.revision, MAX_REVISION_PARTS)) {
         error_set(error, ERROR_SETUP, "--revision must be a branch, a tag or a commit");
         return NULL;
     }
@@ -228,16 +217,16 @@ static char *resolve_id(struct hub_request request, struct error *error) {
         return NULL;
     }
     struct hub_cache cache = hub_cache_new(cache_root, request.model);
-    char *directory = snapshot_download(&cache, &request, error);
+    char *path = quantization ? gguf_download(&cache, &request, quantization, error) : snapshot_download(&cache, &request, error);
     hub_cache_free(&cache);
     free(cache_root);
-    return directory;
+    return path;
 }
 
 static char *resolve(const struct hub_request *request, struct error *error) {
     struct stat status;
     bool exists = stat(request->model, &status) == 0;
-    if (exists && S_ISDIR(status.st_mode)) {
+    if (exists && (S_ISDIR(status.st_mode) || is_gguf(request->model))) {
         return memory_copy_text(request->model);
     }
     if (exists) {
@@ -245,19 +234,32 @@ static char *resolve(const struct hub_request *request, struct error *error) {
         error_set(error, ERROR_SETUP, "%s", advice ? advice : "it is a file; give the checkpoint's folder");
         return NULL;
     }
-    if (!is_hub_id(request->model)) {
-        error_set(error, ERROR_SETUP, "%s; give a checkpoint's folder, or a hub id such as OWNER/NAME",
-                  strerror(errno));
-        return NULL;
+    const char *cause = strerror(errno);
+    const char *colon = strchrnul(request->model, ':');
+    char *id = memory_copy(request->model, colon - request->model);
+    struct hub_request by_id = *request;
+    by_id.model = id;
+    char *path = NULL;
+    if (is_hub_id(id) && !is_gguf(id) && (!*colon || hub_cache_takes_name(colon + 1, 1))) {
+        path = resolve_id(by_id, *colon ? colon + 1 : NULL, error);
+    } else {
+        error_set(error, ERROR_SETUP, "%s; give a checkpoint's folder, a GGUF file, or a hub id such as OWNER/NAME", cause);
     }
-    return resolve_id(*request, error);
+    free(id);
+    return path;
 }
 
 struct checkpoint_source *hub_resolve(const struct hub_request *request, struct error *error) {
-    char *directory = resolve(request, error);
-    if (!directory) {
+    char *path = resolve(request, error);
+    if (!path) {
         error_prefix(error, "--model %.200s", request->model);
         return NULL;
     }
-    return directory_source_new(directory);
+    struct stat status;
+    if (stat(path, &status) == 0 && S_ISDIR(status.st_mode)) {
+        return directory_source_new(path);
+    }
+    struct checkpoint_source *source = gguf_source_open(path, error);
+    free(path);
+    return source;
 }

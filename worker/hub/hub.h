@@ -1,14 +1,14 @@
-/* Finds a checkpoint: a folder as it is, or a hub id in the Hugging Face cache, downloaded if need be. */
+/* Finds a checkpoint: a folder or a GGUF file as it is, or a hub id in the Hugging Face cache, downloaded if need be. */
 #pragma once
 
 #include "hub/checkpoint_source.h"
 
 struct hub_request {
-    const char *model;        /* a folder or a hub id */
+    const char *model;        /* a folder, a GGUF file, OWNER/NAME or OWNER/NAME:QUANTIZATION */
     const char *revision;     /* NULL: main */
     const char *download_dir; /* NULL: where the Python client keeps its cache */
     bool offline;
-    /* Or NULL. Sees a download once it has config.json, and may refuse it before the weights come. */
+    /* Or NULL. Sees a download once it has all but its weights, and may refuse it before they come. */
     bool (*check_config)(const struct checkpoint_source *source, struct error *error);
 };
 

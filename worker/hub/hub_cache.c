@@ -243,6 +243,34 @@ static bool download_file(struct remote *remote, const struct remote_file *file,
 #define SNAPSHOTS "snapshots"
 #define ABSENCES ".no_exist"
 
+enum {
+    MAX_NAME_BYTES = 200
+};
+
+static const char NAME_CHARACTERS[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789._-+";
+
+bool hub_cache_takes_name(const char *text, int max_parts) {
+    const char *part = text;
+    for (int i = 0; i < max_parts; i++) {
+        size_t length = strspn(part, NAME_CHARACTERS);
+        if (length == 0 || part[0] == '.') {
+            return false;
+        }
+        if (part[length] != '/') {
+            return part[length] == '\0' && strlen(text) <= MAX_NAME_BYTES;
+        }
+        part += length + 1;
+    }
+    return false;
+}
+
+bool hub_cache_report_incomplete(const struct hub_cache *cache, struct error *error) {
+    return error_set(error, ERROR_SETUP,
+                     "it is neither a folder nor complete in %s; check the spelling, or run once without "
+                     "--offline and HF_HUB_OFFLINE",
+                     cache->folder);
+}
+
 struct hub_cache hub_cache_new(const char *cache_root, const char *model) {
     const char *slash = strchr(model, '/');
     char *name = slash ? memory_format("models--%.*s--%s", (int)(slash - model), model, slash + 1)

@@ -17,8 +17,14 @@ struct hub_cache {
     char *locks;
 };
 
+/* Up to `max_parts` names joined by slashes, none of which can lead out of a folder. */
+bool hub_cache_takes_name(const char *text, int max_parts);
+
 struct hub_cache hub_cache_new(const char *cache_root, const char *model);
 void hub_cache_free(struct hub_cache *cache);
+
+/* Says that a worker that is offline cannot go on. Returns false. */
+bool hub_cache_report_incomplete(const struct hub_cache *cache, struct error *error);
 
 /* The commit that `revision` is, or last stood for. False when the cache does not know. */
 bool hub_cache_find_commit(const struct hub_cache *cache, char commit[COMMIT_DIGITS + 1],

@@ -6,6 +6,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "base/buffer.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -18,6 +19,7 @@ enum {
     MAX_RETRIES = 3,
     FIRST_PAUSE_US = 250000,
     VALUE_SIZE = 128,
+    MAX_DESCRIPTION_BYTES = 1 << 24,
     RATE_WINDOW_S = 300,                 /* in which the hub counts requests */
     MAX_RATE_WAIT_S = 3 * RATE_WINDOW_S, /* since a fleet that starts together shares each window */
 };
@@ -40,6 +42,8 @@ static const char *const HEADER_NAMES[HEADER_COUNT] = {
 static const char UNKNOWN_MODEL[] =
     "it is neither a folder nor a model on the hub; check the spelling, and for a "
     "private model set HF_TOKEN to a valid token";
+
+#define NO_LIST "the server gave no valid list of the model's files; check HF_ENDPOINT"
 
 /* By X-Error-Code. */
 static const struct {
@@ -232,14 +236,8 @@ static enum transfer explain(const struct exchange *exchange, CURLcode code) {
     }
 }
 
-static enum transfer perform_once(struct remote *remote, struct exchange *exchange, const char *revision,
-                                  const char *name, int64_t offset) {
+static enum transfer perform_once(struct remote *remote, struct exchange *exchange, const char *url, int64_t offset) {
     CURL *curl = remote->curl;
-    char *escaped_revision = curl_easy_escape(curl, revision, 0);
-    const char *leaf = basename(name);
-    char *escaped_leaf = curl_easy_escape(curl, leaf, 0);
-    char *url = memory_format("%s/%s/resolve/%s/%.*s%s", remote->endpoint, remote->model, escaped_revision,
-                              (int)(leaf - name), name, escaped_leaf);
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, exchange->sink ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
     curl_easy_setopt(curl, CURLOPT_RESUME_FROM_LARGE, (curl_off_t)offset);
@@ -252,10 +250,20 @@ static enum transfer perform_once(struct remote *remote, struct exchange *exchan
     curl_off_t retry_after_s = 0;
     curl_easy_getinfo(curl, CURLINFO_RETRY_AFTER, &retry_after_s);
     exchange->wait_s = MAX(exchange->wait_s, retry_after_s);
-    free(url);
+    return is_described(exchange) ? TRANSFER_DONE : explain(exchange, code);
+}
+
+/* Of a file, or with no `name` of the model's description. For the caller to free. */
+static char *url_of(const struct remote *remote, const char *revision, const char *name) {
+    char *escaped_revision = curl_easy_escape(remote->curl, revision, 0);
+    const char *leaf = name ? basename(name) : "";
+    char *escaped_leaf = curl_easy_escape(remote->curl, leaf, 0);
+    char *url = name ? memory_format("%s/%s/resolve/%s/%.*s%s", remote->endpoint, remote->model, escaped_revision,
+                              (int)(leaf - name), name, escaped_leaf)
+                     : memory_format("%s/api/models/%s/revision/%s", remote->endpoint, remote->model, escaped_revision);
     curl_free(escaped_leaf);
     curl_free(escaped_revision);
-    return is_described(exchange) ? TRANSFER_DONE : explain(exchange, code);
+    return url;
 }
 
 static enum transfer perform(struct remote *remote, struct exchange *exchange, const char *revision,
@@ -263,7 +271,9 @@ static enum transfer perform(struct remote *remote, struct exchange *exchange, c
     const struct exchange fresh = *exchange;
     int64_t waited_s = 0;
     for (;;) {
-        enum transfer outcome = perform_once(remote, exchange, revision, name, offset);
+        char *url = url_of(remote, revision, name);
+        enum transfer outcome = perform_once(remote, exchange, url, offset);
+        free(url);
         bool is_limited = exchange->status == 429 || (exchange->status == 503 && exchange->wait_s > 0);
         if (outcome != TRANSFER_INTERRUPTED || !is_limited || !remote->patient) {
             return outcome;
@@ -319,6 +329,43 @@ bool remote_describe(struct remote *remote, struct remote_file *file, const char
         }
         if (outcome != TRANSFER_INTERRUPTED || !remote_wait_to_retry(remote, failures, error)) {
             return is_absent(&exchange);
+        }
+    }
+}
+
+static bool append_description(void *context, const char *data, size_t size, struct error *error) {
+    struct buffer *text = context;
+    buffer_append(text, data, size);
+    return text->length <= MAX_DESCRIPTION_BYTES || error_set(error, ERROR_SETUP, NO_LIST);
+}
+
+static json_t *read_list(char commit[COMMIT_DIGITS + 1], const struct buffer *text, struct error *error) {
+    json_t *description = json_loads(buffer_text(text), JSON_DECODE_INT_AS_REAL, NULL);
+    const char *sha = json_string_value(json_object_get(description, "sha"));
+    const json_t *files = json_object_get(description, "siblings");
+    json_t *names = sha && remote_is_hex(sha, COMMIT_DIGITS) ? json_array() : NULL;
+    for (size_t i = 0; names && i < json_array_size(files); i++) {
+        json_t *name = json_object_get(json_array_get(files, i), "rfilename");
+        json_array_append(names, json_is_string(name) ? name : NULL);
+    }
+    if (names) {
+        memcpy(commit, sha, COMMIT_DIGITS + 1);
+    } else {
+        error_set(error, ERROR_SETUP, NO_LIST);
+    }
+    json_decref(description);
+    return names;
+}
+
+json_t *remote_list(struct remote *remote, char commit[COMMIT_DIGITS + 1], const char *revision, struct error *error) {
+    for (int failures = 1;; failures++) {
+        struct buffer text = {0};
+        struct exchange exchange = {.sink = append_description, .context = &text, .error = error};
+        enum transfer outcome = perform(remote, &exchange, revision, NULL, 0);
+        json_t *names = outcome == TRANSFER_DONE ? read_list(commit, &text, error) : NULL;
+        buffer_free(&text);
+        if (outcome != TRANSFER_INTERRUPTED || !remote_wait_to_retry(remote, failures, error)) {
+            return names;
         }
     }
 }

@@ -14,7 +14,7 @@
 
 static const struct gguf_key COMMON_KEYS[] = {
     {"block_count"},
-    {"nextn_predict_layers"},
+    {"nextn_predict_layers", "num_nextn_predict_layers"},
     {"vocab_size"},
     {"context_length", "max_position_embeddings"},
     {"embedding_length", "hidden_size"},

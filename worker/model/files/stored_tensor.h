@@ -3,9 +3,9 @@
 
 #include "base/digest.h"
 #include "base/error.h"
+#include "base/mapped_file.h"
 #include "kernels/backend.h"
 
-#define FETCH_AGAIN "; download or copy the file again"
 #define USE_MATCHING_FILES "; use the config.json and the weights of one checkpoint"
 
 enum {

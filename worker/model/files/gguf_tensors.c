@@ -1,0 +1,239 @@
+#include "model/files/gguf_tensors.h"
+
+#include <math.h>
+#include <stdio.h>
+
+#include "base/memory.h"
+
+struct place {
+    int layer;        /* -1 outside the layers */
+    const char *name; /* after "blk.N." */
+};
+
+static struct place place_of(const struct gguf_tensor *tensor) {
+    const char *number = strncmp(tensor->name, "blk.", strlen("blk.")) == 0 ? tensor->name + strlen("blk.") : "";
+    size_t digits = strspn(number, "0123456789");
+    if (digits == 0 || digits > 4 || number[digits] != '.') {
+        return (struct place){-1, tensor->name};
+    }
+    return (struct place){(int)strtol(number, NULL, 10), number + digits + 1};
+}
+
+static json_int_t setting_of(const struct gguf_source *source, const char *key) {
+    return json_integer_value(json_object_get(source->config, key));
+}
+
+/* Fills all but its name and its data. */
+static bool describe(struct stored_tensor *out, const struct gguf_tensor *tensor, struct error *error) {
+    *out = (struct stored_tensor){0};
+    if (!stored_type_of_ggml(&out->type, tensor->type, error)) {
+        return error_prefix(error, "tensor %s", tensor->name);
+    }
+    out->size = stored_type_bytes(out->type);
+    bool valid = true;
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        valid = valid && stored_add_axis(out, tensor->shape[axis]);
+    }
+    return (valid && stored_end_axes(out)) ||
+           error_set(error, ERROR_SETUP, "tensor %s has an impossible shape" FETCH_AGAIN, tensor->name);
+}
+
+/* The result borrows the name and the data. */
+static bool view(struct stored_tensor *out, const struct gguf_tensor *tensor, struct error *error) {
+    if (!describe(out, tensor, error)) {
+        return false;
+    }
+    out->name = (char *)tensor->name;
+    out->data = tensor->data.data;
+    return out->size <= tensor->data.size ||
+           error_set(error, ERROR_SETUP, "it is truncated, in tensor %s" FETCH_AGAIN, tensor->name);
+}
+
+/* `*row` is NULL for a tensor that no weight is made of, such as those of multi-token prediction. */
+static bool find_row(const struct gguf_name **row, const struct gguf_source *source,
+                     const struct gguf_tensor *tensor, struct error *error) {
+    struct place place = place_of(tensor);
+    *row = NULL;
+    if (place.layer >= setting_of(source, "num_hidden_layers") &&
+        place.layer < setting_of(source, "num_hidden_layers") + setting_of(source, "num_nextn_predict_layers")) {
+        return true;
+    }
+    const struct gguf_name *found = gguf_architecture_name(source->architecture, place.name);
+    *row = found && found->change != GGUF_DROPPED ? found : NULL;
+    return found || error_set(error, ERROR_SETUP, "tensor %s is not supported in a %s model", tensor->name,
+                              source->architecture->name);
+}
+
+bool gguf_tensors_check(const struct gguf_source *source, struct error *error) {
+    for (size_t i = 0; i < source->header.tensor_count; i++) {
+        const struct gguf_name *row = NULL;
+        struct stored_tensor unused;
+        if (!find_row(&row, source, &source->header.tensors[i], error) ||
+            (row && !describe(&unused, &source->header.tensors[i], error))) {
+            return error_prefix(error, "%s", source->base.path);
+        }
+    }
+    return true;
+}
+
+static size_t element_count(const struct stored_tensor *tensor) {
+    return tensor->size / stored_type_bytes(tensor->type) * stored_type_block_size(tensor->type);
+}
+
+/* For the caller to free. */
+static float *decode(const struct stored_tensor *tensor, struct error *error) {
+    struct tensor matrix;
+    if (!stored_as_matrix(&matrix, tensor, error)) {
+        return NULL;
+    }
+    float *values = memory_new(element_count(tensor), sizeof *values);
+    for (int row = 0; row < matrix.rows; row++) {
+        tensor_read_row(values + (size_t)row * matrix.columns, &matrix, row);
+    }
+    return values;
+}
+
+/* Takes over `values`. */
+static void replace_with_floats(struct stored_tensor *tensor, float *values, size_t count) {
+    tensor->type = STORED_F32;
+    tensor->size = count * sizeof *values;
+    tensor->data = tensor->copy = (char *)values;
+}
+
+static bool restore_vector(struct stored_tensor *tensor, enum gguf_change change, struct error *error) {
+    size_t count = element_count(tensor);
+    float *values = count <= INT32_MAX ? decode(tensor, error) : NULL;
+    if (!values) {
+        return error_set(error, ERROR_SETUP, "tensor %s must be a vector of numbers", tensor->name);
+    }
+    for (size_t i = 0; i < count && change != GGUF_FLATTENED; i++) {
+        values[i] = change == GGUF_PLUS_ONE ? values[i] - 1 : (float)log(-(double)values[i]);
+    }
+    replace_with_floats(tensor, values, count);
+    tensor->rank = 1;
+    tensor->shape[0] = (int)count;
+    return true;
+}
+
+static bool restore_row_order(struct stored_tensor *tensor, const struct gguf_source *source, struct error *error) {
+    json_int_t head_size = setting_of(source, "head_dim");
+    if (head_size <= 0) {
+        head_size = setting_of(source, "hidden_size") / MAX(setting_of(source, "num_attention_heads"), 1);
+    }
+    int rows = tensor->shape[0];
+    if (head_size <= 0 || head_size % 2 != 0 || rows % head_size != 0 || tensor->size % rows != 0 ||
+        (tensor->rank == 1 && stored_type_block_size(tensor->type) > 1)) {
+        return error_set(error, ERROR_SETUP, "tensor %s does not have whole heads", tensor->name);
+    }
+    size_t row_bytes = tensor->size / rows;
+    char *copy = memory_new(rows, row_bytes);
+    for (int row = 0; row < rows; row++) {
+        size_t in_head = row % head_size;
+        size_t restored = row - in_head + in_head / 2 + in_head % 2 * (head_size / 2);
+        memcpy(copy + restored * row_bytes, tensor->data + row * row_bytes, row_bytes);
+    }
+    stored_release(tensor);
+    tensor->data = tensor->copy = copy;
+    return true;
+}
+
+/* From `keys` [heads, rank, key size] and the layer's values [heads, value size, rank]. */
+static bool join_mla_heads(struct stored_tensor *keys, const struct gguf_source *source, int layer, struct error *error) {
+    char name[GGUF_NAME_SIZE];
+    snprintf(name, sizeof name, "blk.%d.attn_v_b.weight", layer);
+    const struct gguf_tensor *found = gguf_header_find(&source->header, name);
+    struct stored_tensor values;
+    if (!(found ? view(&values, found, error) : stored_report_missing(name, error))) {
+        return false;
+    }
+    size_t heads = keys->shape[0];
+    size_t rank = keys->shape[1];
+    size_t key_size = keys->shape[2];
+    size_t value_size = values.shape[1];
+    if (keys->rank != 3 || values.rank != 3 || values.shape[0] != keys->shape[0] || values.shape[2] != keys->shape[1] ||
+        heads * (key_size + value_size) > INT32_MAX) {
+        return error_set(error, ERROR_SETUP, "tensor %s does not match the layer's attn_k_b", name);
+    }
+    float *key_values = decode(keys, error);
+    float *value_values = key_values ? decode(&values, error) : NULL;
+    if (value_values) {
+        size_t rows = heads * (key_size + value_size);
+        float *joined = memory_new(rows * rank, sizeof *joined);
+        for (size_t head = 0; head < heads; head++) {
+            float *out = joined + head * (key_size + value_size) * rank;
+            for (size_t i = 0; i < key_size * rank; i++) {
+                out[i] = key_values[(head * rank + i % rank) * key_size + i / rank];
+            }
+            memcpy(out + key_size * rank, value_values + head * value_size * rank, value_size * rank * sizeof *out);
+        }
+        replace_with_floats(keys, joined, rows * rank);
+        keys->rank = 2;
+        keys->shape[0] = (int)rows;
+    }
+    free(key_values);
+    free(value_values);
+    return keys->copy != NULL;
+}
+
+static bool restore(struct stored_tensor *tensor, enum gguf_change change, const struct gguf_source *source, int layer,
+                    struct error *error) {
+    switch (change) {
+    case GGUF_FLATTENED:
+    case GGUF_NEGATED_EXP:
+    case GGUF_PLUS_ONE:
+        return restore_vector(tensor, change, error);
+    case GGUF_INTERLEAVED:
+        return restore_row_order(tensor, source, error);
+    case GGUF_KEY_HEADS:
+        return join_mla_heads(tensor, source, layer, error);
+    case GGUF_ONE_ROW:
+        if (tensor->rank == 1) {
+            tensor->shape[tensor->rank++] = tensor->shape[0];
+            tensor->shape[0] = 1;
+        }
+        return true;
+    default:
+        return true;
+    }
+}
+
+static bool add_tensor(struct stored_list *list, const struct gguf_source *source, const struct gguf_tensor *tensor,
+                       const struct gguf_name *row, struct error *error) {
+    struct place place = place_of(tensor);
+    struct stored_tensor restored;
+    if (!view(&restored, tensor, error) || !restore(&restored, row->change, source, place.layer, error)) {
+        return false;
+    }
+    const char *layers = source->architecture->layers ? source->architecture->layers : "model.layers";
+    const char *ending = place.name + strlen(row->gguf);
+    char *name = place.layer < 0 ? memory_format("%s%s", row->name, ending)
+                                 : memory_format("%s.%d.%s%s", layers, place.layer, row->name, ending);
+    struct stored_tensor *added = stored_list_add(list, name, strlen(name), restored.type);
+    restored.name = added->name;
+    *added = restored;
+    free(name);
+    return true;
+}
+
+bool gguf_tensors_read(struct stored_list *list, const struct gguf_source *source, struct error *error) {
+    /* Tensors that overlap could make far more copies than the files have bytes. */
+    size_t bytes_left = 0;
+    for (int i = 0; i < source->file_count; i++) {
+        bytes_left += source->files[i].bytes.size;
+    }
+    for (size_t i = 0; i < source->header.tensor_count; i++) {
+        const struct gguf_tensor *tensor = &source->header.tensors[i];
+        const struct gguf_name *row = NULL;
+        struct stored_tensor stored;
+        if (!find_row(&row, source, tensor, error) || (row && !view(&stored, tensor, error))) {
+            return false;
+        }
+        if (row && __builtin_sub_overflow(bytes_left, stored.size, &bytes_left)) {
+            return error_set(error, ERROR_SETUP, "tensor %s overlaps another" FETCH_AGAIN, tensor->name);
+        }
+        if (row && !add_tensor(list, source, tensor, row, error)) {
+            return false;
+        }
+    }
+    return true;
+}
