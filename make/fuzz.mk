@@ -9,7 +9,7 @@ RUN_FUZZERS = $(FIXED_ADDRESSES) python3 tests/fuzz/run.py --build $(BUILD)/fuzz
 # Instrumented code is slow to compile, so only the parsers are. The rest comes from the ordinary build.
 FUZZED = $(addprefix common/,base protocol registry http/endpoints) \
 	$(patsubst %,common/kafka/%.c,forward_header kafka_record ledger stored_commit) \
-	$(addprefix worker/,answer grammar job records request service template tokenizer transport/grpc) \
+	$(addprefix worker/,answer grammar hub/gguf job records request service template tokenizer transport/grpc) \
 	$(addprefix worker/model/,families files layers config.c rope*.c setting.c adapters/lora_config.c quantized/scheme.c) \
 	$(patsubst %,worker/fleet/prefill/%.c,frame handshake prefill_request) worker/transport/kafka/intake/forward_plan.c
 

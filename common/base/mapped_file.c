@@ -34,6 +34,18 @@ bool mapped_file_open(struct mapped_file *file, char *path, struct error *error)
     return mapped && file_check_downloaded(file->bytes.data, file->bytes.size, error);
 }
 
+bool mapped_file_of_start(struct mapped_file *file, char *path, struct byte_range start, size_t size, struct error *error) {
+    *file = (struct mapped_file){path};
+    void *mapping = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    size_t known = start.size < size ? start.size : size;
+    file->bytes = (struct byte_range){mapping == MAP_FAILED ? NULL : mapping, size};
+    if (!file->bytes.data || mprotect(mapping, known, PROT_READ | PROT_WRITE) != 0) {
+        return error_set(error, ERROR_SETUP, "cannot map it: %s", strerror(errno));
+    }
+    memcpy(mapping, start.data, known);
+    return true;
+}
+
 void mapped_file_close(struct mapped_file *file) {
     if (file->bytes.data) {
         munmap((void *)file->bytes.data, file->bytes.size);

@@ -17,6 +17,10 @@ struct mapped_file {
 /* Takes over `path`. Refuses an empty file and a Git LFS pointer; errors do not name the path. The caller
  * closes `file`, on failure too. */
 bool mapped_file_open(struct mapped_file *file, char *path, struct error *error);
+
+/* The same for a file of `size` bytes that is not here yet: zeros follow its `start`, and take no memory. */
+bool mapped_file_of_start(struct mapped_file *file, char *path, struct byte_range start, size_t size, struct error *error);
+
 void mapped_file_close(struct mapped_file *file);
 
 /* Deleting or replacing the file does not count, since that leaves the mapping as it was. */

@@ -1,4 +1,4 @@
-/* tokenize DIRECTORY: answers each line of JSON on standard input with a line of JSON.
+/* tokenize MODEL: answers each line of JSON on standard input with a line of JSON.
  *
  *   {"parts": [TEXT, USER_TEXT, TEXT, ...], "add_special_tokens": B, "max_tokens": N}
  *       ->  {"ids", "us"} or {"error"}
@@ -12,7 +12,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "hub/directory_source.h"
+#include "hub/hub.h"
 #include "tokenizer/detokenizer.h"
 
 static json_t *encode(const struct tokenizer *tokenizer, json_t *request) {
@@ -98,12 +98,13 @@ static json_t *answer(const struct tokenizer *tokenizer, json_t *request, json_i
 
 int main(int count, char **arguments) {
     if (count != 2) {
-        fputs("usage: tokenize DIRECTORY\n", stderr);
+        fputs("usage: tokenize MODEL\n", stderr);
         return 2;
     }
     struct error error;
     int64_t start_us = clock_monotonic_us();
-    struct tokenizer *tokenizer = tokenizer_load(DIRECTORY_SOURCE(arguments[1]), &error);
+    struct checkpoint_source *source = hub_resolve(&(struct hub_request){arguments[1], .offline = true}, &error);
+    struct tokenizer *tokenizer = source ? tokenizer_load(source, &error) : NULL;
     int64_t load_us = clock_monotonic_us() - start_us;
     if (!tokenizer) {
         fprintf(stderr, "%s\n", error.message);
@@ -118,5 +119,6 @@ int main(int count, char **arguments) {
         json_decref(request);
     }
     tokenizer_free(tokenizer);
+    source->ops->close(source);
     return 0;
 }

@@ -7,6 +7,7 @@
 #include "base/log.h"
 #include "base/memory.h"
 #include "base/thread.h"
+#include "model/check.h"
 
 enum {
     MIB_SHIFT = 20,
@@ -61,7 +62,7 @@ static bool load_parts(struct checkpoint *checkpoint, const struct settings *set
 
 bool checkpoint_load(struct checkpoint *checkpoint, const struct settings *settings, struct error *error) {
     struct hub_request hub = settings->hub;
-    hub.check_config = model_config_check;
+    hub.check = model_check;
     checkpoint->source = hub_resolve(&hub, error);
     int64_t started_ms = clock_monotonic_ms();
     struct model_config config;

@@ -8,6 +8,7 @@
 
 #include "base/buffer.h"
 #include "base/error.h"
+#include "base/map.h"
 
 #define FILE_CONFIG "config.json"
 #define FILE_GENERATION_CONFIG "generation_config.json"
@@ -21,10 +22,17 @@
     "a SentencePiece " FILE_SENTENCEPIECE " alone is not supported; load it with transformers' "             \
     "AutoTokenizer and call save_pretrained, which writes " FILE_TOKENIZER
 
+/* A file of weights that is about to be downloaded. */
+struct file_start {
+    struct buffer bytes; /* its header, at least */
+    size_t size;         /* of all of it */
+};
+
 /* The start of each source's own struct. */
 struct checkpoint_source {
     const struct checkpoint_source_ops *ops;
     const char *path; /* of the whole checkpoint */
+    const struct map *starts; /* NULL but in a check before a download: from names to struct file_start */
 };
 
 /* `name` is that of a document or of a file of weights. Errors name the real file. */

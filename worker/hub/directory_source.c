@@ -30,7 +30,7 @@ static char *locate(const struct checkpoint_source *source, const char *name) {
 
 static bool has(const struct checkpoint_source *source, const char *name) {
     char *path = locate(source, name);
-    bool exists = file_exists(path);
+    bool exists = file_exists(path) || (source->starts && map_get(source->starts, name, strlen(name)));
     free(path);
     return exists;
 }
@@ -99,6 +99,10 @@ static bool add_shards(json_t *files, json_t *weight_map, struct error *error) {
     return true;
 }
 
+bool directory_source_is_index(const char *name) {
+    return fnmatch("*.index.json", name, 0) == 0;
+}
+
 static json_t *list_weights(const struct checkpoint_source *source, struct error *error) {
     const char *const *name = FILE_WEIGHTS;
     while (*name && !has(source, *name)) {
@@ -109,7 +113,7 @@ static json_t *list_weights(const struct checkpoint_source *source, struct error
                                         "model.safetensors or pytorch_model.bin, whole or in shards", error);
         return NULL;
     }
-    if (fnmatch("*.index.json", *name, 0) != 0) {
+    if (!directory_source_is_index(*name)) {
         return json_pack("{sb}", *name, true);
     }
     json_t *index = read_json(source, *name, 0, error);

@@ -14,6 +14,8 @@ struct checkpoint_source *directory_source_new(char *path);
 /* The files that hold or list the weights, the preferred first; ends with NULL. */
 extern const char *const FILE_WEIGHTS[];
 
+bool directory_source_is_index(const char *name);
+
 /* What to do about a model that comes as a file of this name; NULL unless it is a format that we refuse. */
 const char *directory_source_advice(const char *name);
 

@@ -5,6 +5,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
+#include "base/cursor.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "hub/directory_source.h"
@@ -73,10 +74,8 @@ static bool fetch(struct snapshot *snapshot, const char *name, struct error *err
             hub_cache_add(snapshot->cache, snapshot->remote, &file, snapshot->commit, error));
 }
 
-static bool fetch_required(struct snapshot *snapshot, const char *name, struct error *error) {
-    return fetch(snapshot, name, error) &&
-           (has(snapshot, name) ||
-            error_set(error, ERROR_SETUP, "it has no %s on the hub; use a checkpoint that has", name));
+static bool report_absent(const char *name, struct error *error) {
+    return error_set(error, ERROR_SETUP, "it has no %s on the hub; use a checkpoint that has", name);
 }
 
 static bool fetch_optional_files(struct snapshot *snapshot, struct error *error) {
@@ -88,13 +87,52 @@ static bool fetch_optional_files(struct snapshot *snapshot, struct error *error)
     return true;
 }
 
-static bool fetch_shards(struct snapshot *snapshot, struct error *error) {
-    json_t *shards = DIRECTORY_SOURCE_OPS.list_weights(DIRECTORY_SOURCE(snapshot->directory), error);
-    bool fetched = shards != NULL;
+/* A safetensors file begins with the length of its header. */
+static bool has_whole_header(const struct buffer *start) {
+    struct cursor cursor = {{start->data, start->length}};
+    cursor_take(&cursor, cursor_number(&cursor, sizeof(uint64_t)));
+    return !cursor.overran;
+}
+
+static bool fetch_start(struct map *starts, struct snapshot *snapshot, const char *name, struct error *error) {
+    struct remote_file file = {.name = name};
+    if (!remote_describe(snapshot->remote, &file, snapshot->commit, error) || !(file.exists || report_absent(name, error))) {
+        return false;
+    }
+    struct file_start *start = memory_new(1, sizeof *start);
+    start->size = file.size;
+    map_put(starts, name, strlen(name), start);
+    return remote_read_start(snapshot->remote, &file, &start->bytes, has_whole_header, error);
+}
+
+static void free_start(void *start) {
+    buffer_free(&((struct file_start *)start)->bytes);
+    free(start);
+}
+
+/* Tensors that could not be run are refused from the files' headers. PyTorch's files have theirs at the end. */
+static bool check_shards(struct snapshot *snapshot, json_t *shards, struct error *error) {
+    struct map starts = {0};
+    struct checkpoint_source source = {&DIRECTORY_SOURCE_OPS, snapshot->directory, &starts};
+    bool valid = true;
     const char *name = NULL;
     json_t *unused = NULL;
     json_object_foreach (shards, name, unused) {
-        fetched = fetched && fetch_required(snapshot, name, error);
+        source.starts = fnmatch("*.safetensors", name, 0) == 0 ? source.starts : NULL;
+        valid = valid && (!source.starts || has(snapshot, name) || fetch_start(&starts, snapshot, name, error));
+    }
+    valid = valid && snapshot->request->check(&source, error);
+    map_free(&starts, free_start);
+    return valid;
+}
+
+/* Takes `shards`, whose keys are the files. */
+static bool fetch_shards(struct snapshot *snapshot, json_t *shards, struct error *error) {
+    bool fetched = shards && (!snapshot->request->check || check_shards(snapshot, shards, error));
+    const char *name = NULL;
+    json_t *unused = NULL;
+    json_object_foreach (shards, name, unused) {
+        fetched = fetched && fetch(snapshot, name, error) && (has(snapshot, name) || report_absent(name, error));
     }
     json_decref(shards);
     return fetched;
@@ -102,11 +140,18 @@ static bool fetch_shards(struct snapshot *snapshot, struct error *error) {
 
 static bool fetch_weights(struct snapshot *snapshot, struct error *error) {
     for (const char *const *name = FILE_WEIGHTS; *name; name++) {
-        if (!fetch(snapshot, *name, error)) {
+        struct remote_file file = {.name = *name, .exists = has(snapshot, *name)};
+        if (!file.exists && !remote_describe(snapshot->remote, &file, snapshot->commit, error)) {
             return false;
         }
-        if (has(snapshot, *name)) {
-            return fetch_shards(snapshot, error);
+        if (file.exists && !directory_source_is_index(*name)) {
+            return fetch_shards(snapshot, json_pack("{sb}", *name, true), error);
+        }
+        if (!has(snapshot, *name) && !hub_cache_add(snapshot->cache, snapshot->remote, &file, snapshot->commit, error)) {
+            return false;
+        }
+        if (file.exists) {
+            return fetch_shards(snapshot, DIRECTORY_SOURCE_OPS.list_weights(DIRECTORY_SOURCE(snapshot->directory), error), error);
         }
     }
     return error_set(error, ERROR_SETUP,
@@ -154,7 +199,7 @@ static bool download(struct snapshot *snapshot, struct error *error) {
     const struct hub_request *request = snapshot->request;
     return (!request->offline || hub_cache_report_incomplete(snapshot->cache, error)) &&
 connect_once(snapshot, true, error) && pin_commit(snapshot, error) &&
-           (!request->check_config || request->check_config(DIRECTORY_SOURCE(snapshot->directory), error)) &&
+           (!request->check || request->check(DIRECTORY_SOURCE(snapshot->directory), error)) &&
            fetch_tokenizer(snapshot, error) && fetch_optional_files(snapshot, error) &&
            fetch_weights(snapshot, error) &&
            hub_cache_save_commit(snapshot->cache, request->revision, snapshot->commit, error);

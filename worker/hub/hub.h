@@ -8,8 +8,9 @@ struct hub_request {
     const char *revision;     /* NULL: main */
     const char *download_dir; /* NULL: where the Python client keeps its cache */
     bool offline;
-    /* Or NULL. Sees a download once it has all but its weights, and may refuse it before they come. */
-    bool (*check_config)(const struct checkpoint_source *source, struct error *error);
+    /* Or NULL. It may refuse a download before the weights come: once that has config.json, and again with the
+     * headers of the weights' files. */
+    bool (*check)(const struct checkpoint_source *source, struct error *error);
 };
 
 /* The caller closes the source. Blocks, and shows progress on standard error. */

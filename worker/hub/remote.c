@@ -6,7 +6,6 @@
 #include <strings.h>
 #include <unistd.h>
 
-#include "base/buffer.h"
 #include "base/error.h"
 #include "base/log.h"
 #include "base/memory.h"
@@ -20,6 +19,7 @@ enum {
     FIRST_PAUSE_US = 250000,
     VALUE_SIZE = 128,
     MAX_DESCRIPTION_BYTES = 1 << 24,
+    MAX_START_BYTES = 1 << 27,
     RATE_WINDOW_S = 300,                 /* in which the hub counts requests */
     MAX_RATE_WAIT_S = 3 * RATE_WINDOW_S, /* since a fleet that starts together shares each window */
 };
@@ -374,6 +374,36 @@ enum transfer remote_read(struct remote *remote, const struct remote_file *file,
                           remote_sink *sink, void *context, struct error *error) {
     struct exchange exchange = {.sink = sink, .context = context, .error = error};
     return perform(remote, &exchange, file->commit, file->name, offset);
+}
+
+struct start_download {
+    struct buffer *start;
+    bool (*is_enough)(const struct buffer *start);
+    size_t next_try; /* the length at which to ask again */
+    bool is_done;
+};
+
+static bool append_start(void *context, const char *data, size_t size, struct error *error) {
+    (void)error;
+    struct start_download *download = context;
+    buffer_append(download->start, data, size);
+    if (download->start->length >= download->next_try) {
+        download->is_done = download->start->length > MAX_START_BYTES || download->is_enough(download->start);
+        download->next_try = 2 * download->start->length;
+    }
+    return !download->is_done;
+}
+
+bool remote_read_start(struct remote *remote, const struct remote_file *file, struct buffer *start,
+                       bool (*is_enough)(const struct buffer *start), struct error *error) {
+    for (int failures = 1;; failures++) {
+        buffer_free(start);
+        struct start_download download = {start, is_enough};
+        enum transfer outcome = remote_read(remote, file, 0, append_start, &download, error);
+        if (outcome != TRANSFER_INTERRUPTED || !remote_wait_to_retry(remote, failures, error)) {
+            return download.is_done || outcome == TRANSFER_DONE;
+        }
+    }
 }
 
 bool remote_wait_to_retry(const struct remote *remote, int failures, const struct error *cause) {

@@ -5,6 +5,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "base/buffer.h"
 #include "base/error.h"
 
 enum {
@@ -48,6 +49,10 @@ json_t *remote_list(struct remote *remote, char commit[COMMIT_DIGITS + 1], const
 /* Sends the file's bytes from `offset` on to `sink`. Fills `error` unless it is done. */
 enum transfer remote_read(struct remote *remote, const struct remote_file *file, int64_t offset,
                           remote_sink *sink, void *context, struct error *error);
+
+/* Fills an empty `start` with the file's first bytes, until `is_enough` for them. */
+bool remote_read_start(struct remote *remote, const struct remote_file *file, struct buffer *start,
+                       bool (*is_enough)(const struct buffer *start), struct error *error);
 
 /* After `failures` interruptions in a row: waits, and returns true, if one more try is worthwhile. */
 bool remote_wait_to_retry(const struct remote *remote, int failures, const struct error *cause);

@@ -1,24 +1,17 @@
 #include "model/shards.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <fnmatch.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
-#include "base/file.h"
 #include "base/map.h"
 #include "base/memory.h"
+#include "model/files/gguf_tensors.h"
 
 static const char *const STEM_ENDINGS[] = {".safetensors", ".bin"};
 
 struct shard {
     struct stored_list list;
-    char *path;
-    struct stat status; /* when it was opened */
-    char *bytes;        /* mapped */
+    struct mapped_file mapping; /* zero for a GGUF source, which has its own */
     size_t taken_count; /* its tensors before this one are all taken */
 };
 
@@ -31,41 +24,20 @@ struct slice {
 struct shards {
     struct slice *slices;
     const struct slice *unseen_slices; /* by shards_left_over; the rest are all taken */
+    const struct gguf_source *gguf; /* or NULL */
     struct shard *files;
     size_t file_count;
     struct map untaken; /* from name to stored_tensor */
 };
 
-static bool map_descriptor(struct shard *file, int descriptor, struct error *error) {
-    if (fstat(descriptor, &file->status) != 0 || !S_ISREG(file->status.st_mode)) {
-        return error_set(error, ERROR_SETUP, "it is not a regular file");
-    }
-    if (file->status.st_size == 0) {
-        return error_set(error, ERROR_SETUP, "it is truncated, at 0 bytes" FETCH_AGAIN);
-    }
-    void *mapping = mmap(NULL, file->status.st_size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (mapping == MAP_FAILED) {
-        return error_set(error, ERROR_SETUP, "cannot map it: %s", strerror(errno));
-    }
-    file->bytes = mapping;
-    return true;
-}
-
-static bool map_file(struct shard *file, struct error *error) {
-    int descriptor = open(file->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (descriptor < 0) {
-        return error_set(error, ERROR_SETUP, "%s" FETCH_AGAIN, strerror(errno));
-    }
-    bool mapped = map_descriptor(file, descriptor, error);
-    close(descriptor);
-    return mapped;
-}
-
-static bool read_tensors(struct shard *file, struct error *error) {
-    size_t size = file->status.st_size;
-    bool is_pytorch = fnmatch("*.bin", file->path, 0) == 0;
-    return file_check_downloaded(file->bytes, size, error) &&
-           (is_pytorch ? pytorch_read : safetensors_read)(&file->list, file->bytes, size, error);
+static bool read_file(struct shard *file, const struct checkpoint_source *source, const char *name, struct error *error) {
+    char *path = source->ops->locate(source, name);
+    const struct file_start *start = source->starts ? map_get(source->starts, name, strlen(name)) : NULL;
+    bool mapped = start ? mapped_file_of_start(&file->mapping, path, (struct byte_range){buffer_text(&start->bytes), start->bytes.length}, start->size, error)
+                        : mapped_file_open(&file->mapping, path, error);
+    struct byte_range bytes = file->mapping.bytes;
+    bool is_pytorch = fnmatch("*.bin", name, 0) == 0;
+    return mapped && (is_pytorch ? pytorch_read : safetensors_read)(&file->list, bytes.data, bytes.size, error);
 }
 
 static bool index_tensors(struct shards *shards, const struct stored_list *list, struct error *error) {
@@ -83,10 +55,8 @@ static bool index_tensors(struct shards *shards, const struct stored_list *list,
 static bool add_file(struct shards *shards, const struct checkpoint_source *source, const char *name,
                      struct error *error) {
     struct shard *file = &shards->files[shards->file_count++];
-    file->path = source->ops->locate(source, name);
-    return (map_file(file, error) && read_tensors(file, error) &&
-            index_tensors(shards, &file->list, error)) ||
-           error_prefix(error, "%s", file->path);
+    return (read_file(file, source, name, error) && index_tensors(shards, &file->list, error)) ||
+           error_prefix(error, "%s", file->mapping.path);
 }
 
 /* Takes `names`, whose keys are the files. */
@@ -106,7 +76,21 @@ static struct shards *open_files(const struct checkpoint_source *source, json_t 
     return shards;
 }
 
+static struct shards *open_gguf(const struct gguf_source *source, struct error *error) {
+    struct shards *shards = memory_new(1, sizeof *shards);
+    *shards = (struct shards){.gguf = source, .files = memory_new(1, sizeof *shards->files), .file_count = 1};
+    if (!gguf_tensors_read(&shards->files->list, source, error) || !index_tensors(shards, &shards->files->list, error)) {
+        error_prefix(error, "%s", source->base.path);
+        shards_close(shards);
+        return NULL;
+    }
+    return shards;
+}
+
 struct shards *shards_open(const struct checkpoint_source *source, struct error *error) {
+    if (gguf_source_of(source)) {
+        return open_gguf(gguf_source_of(source), error);
+    }
     json_t *names = source->ops->list_weights(source, error);
     return names ? open_files(source, names, error) : NULL;
 }
@@ -145,10 +129,7 @@ void shards_close(struct shards *shards) {
     for (size_t i = 0; i < shards->file_count; i++) {
         struct shard *file = &shards->files[i];
         stored_list_free(&file->list);
-        free(file->path);
-        if (file->bytes) {
-            munmap(file->bytes, file->status.st_size);
-        }
+        mapped_file_close(&file->mapping);
     }
     for (struct slice *slice = shards->slices; slice; slice = shards->slices) {
         shards->slices = slice->next;
@@ -160,18 +141,11 @@ void shards_close(struct shards *shards) {
     free(shards);
 }
 
-static bool was_written_to(const struct shard *file) {
-    const struct stat *then = &file->status;
-    struct stat now;
-    bool is_same_file =
-        stat(file->path, &now) == 0 && now.st_dev == then->st_dev && now.st_ino == then->st_ino;
-    return is_same_file && (now.st_size != then->st_size || now.st_mtim.tv_sec != then->st_mtim.tv_sec ||
-                            now.st_mtim.tv_nsec != then->st_mtim.tv_nsec);
-}
-
 bool shards_check_unchanged(const struct shards *shards, struct error *error) {
-    for (const struct shard *file = shards->files; file < shards->files + shards->file_count; file++) {
-        if (was_written_to(file)) {
+    size_t count = shards->gguf ? (size_t)shards->gguf->file_count : shards->file_count;
+    for (size_t i = 0; i < count; i++) {
+        const struct mapped_file *file = shards->gguf ? &shards->gguf->files[i] : &shards->files[i].mapping;
+        if (mapped_file_was_written_to(file)) {
             return error_set(error, ERROR_SETUP,
                              "%s was written to while the worker read it; start the worker again",
                              file->path);

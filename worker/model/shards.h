@@ -6,7 +6,7 @@
 
 struct shards;
 
-/* The model's own weights. */
+/* The model's own weights. A GGUF source outlives them. */
 struct shards *shards_open(const struct checkpoint_source *source, struct error *error);
 
 /* The one file STEM.safetensors, or else STEM.bin, such as "adapter_model" or "value_head". */

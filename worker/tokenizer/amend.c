@@ -4,12 +4,9 @@
 
 #include "base/map.h"
 #include "base/memory.h"
+#include "hub/word_patterns.h"
 
 #define SPACE_MARK "\xE2\x96\x81"
-
-static const char QWEN2_WORDS[] =
-    "(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\\r\\n\\p{L}\\p{N}]?\\p{L}+|\\p{N}| ?[^\\s\\p{L}\\p{N}]+[\\r\\n]*"
-    "|\\s*[\\r\\n]+|\\s+(?!\\S)|\\s+";
 
 static json_t *component(const char *type) {
     return json_pack("{ss}", "type", type);
@@ -55,17 +52,20 @@ void amend_pipeline(json_t *settings, const struct tokenizer_config *tokenizer_c
 
 bool amend_supply_pipeline(json_t *settings, const struct tokenizer_config *tokenizer_config,
                            struct error *error) {
-    if (tokenizer_config->class != CLASS_GPT2 && tokenizer_config->class != CLASS_QWEN2) {
+    enum tokenizer_class class = tokenizer_config->class;
+    if (class != CLASS_GPT2 && class != CLASS_QWEN2 && class != CLASS_TIKTOKEN) {
         return error_set(error, ERROR_SETUP,
-                         "without tokenizer.json, tokenizer_class must be GPT2Tokenizer or Qwen2Tokenizer");
+                         "without tokenizer.json, tokenizer_class must be GPT2Tokenizer or Qwen2Tokenizer, or Kimi's TikTokenTokenizer");
     }
     bool prefix = json_is_true(json_object_get(tokenizer_config->config, "add_prefix_space"));
     json_t *steps = json_pack("{ss, sb, sb}", "type", "ByteLevel", "add_prefix_space", prefix, "use_regex",
-                              tokenizer_config->class == CLASS_GPT2);
-    if (tokenizer_config->class == CLASS_QWEN2) {
-        json_t *split = json_pack("{ss, s{ss}, ss, sb}", "type", "Split", "pattern", "Regex", QWEN2_WORDS,
+                              class == CLASS_GPT2);
+    if (class != CLASS_GPT2) {
+        json_t *split = json_pack("{ss, s{ss}, ss, sb}", "type", "Split", "pattern", "Regex", class == CLASS_QWEN2 ? QWEN2_WORDS : KIMI_WORDS,
                                   "behavior", "Isolated", "invert", false);
         steps = json_pack("{ss, s[oo]}", "type", "Sequence", "pretokenizers", split, steps);
+    }
+    if (class == CLASS_QWEN2) {
         json_object_set_new(settings, "normalizer", component("NFC"));
     }
     json_object_set_new(settings, "pre_tokenizer", steps);

@@ -31,6 +31,7 @@ struct character_class {
     size_t range_capacity;
     bool ignores_case;
     bool is_negated;
+    bool lacks_han; /* it ends in &&[^\p{Han}], the one intersection that tokenizers use */
 };
 
 enum {
@@ -43,6 +44,18 @@ struct alphabet {
     int count;
 };
 
+/* The one script that tokenizers name, as Unicode 16 has it. */
+static const struct character_range HAN[] = {{0x2E80, 0x2E99}, {0x2E9B, 0x2EF3}, {0x2F00, 0x2FD5}, {0x3005, 0x3005}, {0x3007, 0x3007}, {0x3021, 0x3029}, {0x3038, 0x303B}, {0x3400, 0x4DBF}, {0x4E00, 0x9FFF}, {0xF900, 0xFA6D}, {0xFA70, 0xFAD9}, {0x16FE2, 0x16FE3}, {0x16FF0, 0x16FF1}, {0x20000, 0x2A6DF}, {0x2A700, 0x2B739}, {0x2B740, 0x2B81D}, {0x2B820, 0x2CEA1}, {0x2CEB0, 0x2EBE0}, {0x2EBF0, 0x2EE5D}, {0x2F800, 0x2FA1D}, {0x30000, 0x3134A}, {0x31350, 0x323AF}};
+
+static bool in_ranges(const struct character_range *ranges, size_t count, int32_t character) {
+    for (size_t i = 0; i < count; i++) {
+        if (character >= ranges[i].first && character <= ranges[i].last) {
+            return true;
+        }
+    }
+    return false;
+}
+
 static void character_class_add(struct character_class *class, int32_t first, int32_t last) {
     class->ranges =
         memory_grow(class->ranges, &class->range_capacity, class->range_count + 1, sizeof *class->ranges);
@@ -51,12 +64,9 @@ static void character_class_add(struct character_class *class, int32_t first, in
 
 /* Before any negation. */
 static bool lists(const struct character_class *class, int32_t character, uint8_t traits) {
-    for (size_t i = 0; i < class->range_count; i++) {
-        if (character >= class->ranges[i].first && character <= class->ranges[i].last) {
-            return true;
-        }
-    }
-    return class->categories >> (traits & UNICODE_CATEGORY) & 1;
+    bool is_member = class->categories >> (traits & UNICODE_CATEGORY) & 1 ||
+                     in_ranges(class->ranges, class->range_count, character);
+    return is_member && !(class->lacks_han && in_ranges(HAN, COUNT_OF(HAN), character));
 }
 
 static bool has(const struct character_class *class, int32_t character, uint8_t traits) {
@@ -98,6 +108,9 @@ static void mark_starts(uint8_t *starts, const struct character_class *classes, 
         starts[unicode_run_start(run)] = true;
     }
     starts[UNICODE_END] = true;
+    for (size_t i = 0; i < COUNT_OF(HAN); i++) {
+        starts[HAN[i].first] = starts[HAN[i].last + 1] = true;
+    }
     for (const struct character_class *class = classes; class < classes + count; class ++) {
         for (size_t i = 0; i < class->range_count; i++) {
             starts[class->ranges[i].first] = true;
@@ -247,9 +260,15 @@ static int32_t read_character(struct translation *translation) {
     return letter ? CONTROLS[letter - CONTROL_LETTERS] : character;
 }
 
-/* General categories only, and no scripts. */
+/* A general category, or Han. */
 static bool read_property(struct translation *translation, struct character_class *class, bool is_negated) {
     is_negated ^= take(translation, "^");
+    if (!is_negated && take(translation, "Han}")) {
+        for (size_t i = 0; i < COUNT_OF(HAN); i++) {
+            character_class_add(class, HAN[i].first, HAN[i].last);
+        }
+        return true;
+    }
     const char *name = translation->at;
     size_t length = strcspn(name, "}");
     uint32_t categories = strncasecmp(name, "LC}", strlen("LC}")) == 0 ? CASED_LETTERS : 0;
@@ -292,6 +311,10 @@ static bool read_brackets(struct translation *translation, struct character_clas
     const char *first = translation->at;
     for (int depth = 1; depth > 0;) {
         const char *at = translation->at;
+        if (depth == 1 && at > first && take(translation, "&&[^\\p{Han}]]")) {
+            class->lacks_han = true;
+            return true;
+        }
         if (starts_with(at, "&&") || starts_with(at, "[^") || starts_with(at, "[:")) {
             return false;
         }

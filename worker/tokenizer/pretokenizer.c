@@ -3,12 +3,9 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "hub/word_patterns.h"
 #include "tokenizer/byte_level.h"
 #include "tokenizer/component.h"
-
-/* The words of GPT-2, which ByteLevel has built in. */
-static const char BYTE_LEVEL_WORDS[] =
-    "'s|'t|'re|'ve|'m|'ll|'d| ?\\p{L}+| ?\\p{N}+| ?[^\\s\\p{L}\\p{N}]+|\\s+(?!\\S)|\\s+";
 
 /* The library's Digits step has Unicode 17, and so some numbers that its patterns lack. */
 static const char DIGITS[] = "[\\p{N}\\x{11de0}-\\x{11de9}\\x{16ff4}-\\x{16ff6}]";
@@ -170,7 +167,7 @@ static bool read_byte_level(void *pretokenizer, json_t *component, struct error 
         add_step(pretokenizer,
                  (struct pretokenizer_step){.rewrite = spell_spaces, .metaspace = {" ", PREPEND_ALWAYS}});
     }
-    if (use_regex && !add_split(pretokenizer, pattern_from_expression(BYTE_LEVEL_WORDS, error), "Isolated",
+    if (use_regex && !add_split(pretokenizer, pattern_from_expression(GPT2_WORDS, error), "Isolated",
                                 false, error)) {
         return false;
     }

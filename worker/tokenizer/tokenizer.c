@@ -5,11 +5,13 @@
 #include "base/memory.h"
 #include "tokenizer/amend.h"
 #include "tokenizer/pipeline.h"
+#include "tokenizer/tiktoken.h"
 
 struct loading {
     struct tokenizer *tokenizer;
     const struct checkpoint_source *source;
     bool has_pipeline; /* from tokenizer.json */
+    bool has_ranks;    /* from tiktoken.model */
     struct tokenizer_config tokenizer_config;
     struct tokenizer_json tokenizer_json;
     struct error *error;
@@ -45,6 +47,10 @@ static bool read_tokenizer_json(struct loading *loading) {
     if (loading->has_pipeline) {
         return read_file(loading, FILE_TOKENIZER, tokenizer_json_read);
     }
+    loading->has_ranks = loading->source->ops->has(loading->source, FILE_TIKTOKEN);
+    if (loading->has_ranks) {
+        return read_file(loading, FILE_TIKTOKEN, tiktoken_read);
+    }
     return read_file(loading, FILE_VOCABULARY, tokenizer_json_read_vocabulary) &&
            read_file(loading, FILE_MERGES, tokenizer_json_read_merges);
 }
@@ -77,7 +83,7 @@ struct tokenizer *tokenizer_load(const struct checkpoint_source *source, struct 
     bool ok = read_tokenizer_json(&loading) &&
               tokenizer_config_read(&loading.tokenizer_config, source, error) &&
               (read_parts(&loading) ||
-               name_file_in_error(&loading, loading.has_pipeline ? FILE_TOKENIZER : FILE_VOCABULARY));
+               name_file_in_error(&loading, loading.has_pipeline ? FILE_TOKENIZER : loading.has_ranks ? FILE_TIKTOKEN : FILE_VOCABULARY));
     tokenizer_json_free(&loading.tokenizer_json);
     tokenizer_config_free(&loading.tokenizer_config);
     if (!ok) {

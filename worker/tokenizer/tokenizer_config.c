@@ -28,6 +28,7 @@ static const struct {
                      {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}}},
     [CLASS_QWEN2] = {"Qwen2Tokenizer*",
                      {{"eos_token", END_OF_TEXT}, {"unk_token", END_OF_TEXT}, {"pad_token", END_OF_TEXT}}},
+    [CLASS_TIKTOKEN] = {"TikTokenTokenizer"},
 };
 
 static const struct {

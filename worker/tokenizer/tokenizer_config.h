@@ -10,6 +10,7 @@ enum tokenizer_class {
     CLASS_GPT2,
     CLASS_LLAMA,
     CLASS_QWEN2,
+    CLASS_TIKTOKEN, /* Kimi's own */
 };
 
 struct tokenizer_config {

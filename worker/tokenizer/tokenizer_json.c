@@ -142,7 +142,7 @@ static bool read_listed_merge(struct reader *reader, struct spelt_merge *merge) 
     return expect(reader, ',') && append_string(reader, text) && expect(reader, ']');
 }
 
-static void add_merge(struct tokenizer_json *tokenizer_json, struct spelt_merge merge) {
+void tokenizer_json_add_merge(struct tokenizer_json *tokenizer_json, struct spelt_merge merge) {
     merge.end = tokenizer_json->merge_text.length;
     tokenizer_json->merges = memory_grow(tokenizer_json->merges, &tokenizer_json->merge_capacity,
                                          tokenizer_json->merge_count + 1, sizeof merge);
@@ -162,7 +162,7 @@ static bool read_merges(struct reader *reader) {
         if (!(accept(reader, '[') ? read_listed_merge(reader, &merge) : read_joined_merge(reader, &merge))) {
             return false;
         }
-        add_merge(tokenizer_json, merge);
+        tokenizer_json_add_merge(tokenizer_json, merge);
     } while (accept(reader, ','));
     return expect(reader, ']');
 }
@@ -227,7 +227,7 @@ bool tokenizer_json_read_merges(struct tokenizer_json *tokenizer_json, struct vo
             if (!split_joined_merge(&reader, &merge)) {
                 return add_line_to_error(&reader);
             }
-            add_merge(tokenizer_json, merge);
+            tokenizer_json_add_merge(tokenizer_json, merge);
         }
         reader.at += length + strspn(reader.at + length, "\r\n");
     }

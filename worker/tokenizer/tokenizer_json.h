@@ -33,4 +33,7 @@ bool tokenizer_json_read_vocabulary(struct tokenizer_json *tokenizer_json, struc
 bool tokenizer_json_read_merges(struct tokenizer_json *tokenizer_json, struct vocabulary *vocabulary,
                                 const struct buffer *text, struct error *error);
 
+/* For a merge with which `merge_text` now ends. */
+void tokenizer_json_add_merge(struct tokenizer_json *tokenizer_json, struct spelt_merge merge);
+
 void tokenizer_json_free(struct tokenizer_json *tokenizer_json);

@@ -10,9 +10,7 @@
 #include "hub/gguf/gguf_source.h"
 
 enum {
-    FIRST_TRY_BYTES = 1 << 16,
-    MAX_HEADER_BYTES = 1 << 27,
-    MAX_LISTED_BYTES = 240,
+    MAX_LISTED_BYTES = 240
 };
 
 /* The files beside a model that are for images or for drafting. */
@@ -101,57 +99,34 @@ static const char *choose(const json_t *names, const char *wanted, struct error 
     return found;
 }
 
-struct header_download {
-    struct buffer bytes;
-    size_t next_try; /* the length at which to see whether the header is whole */
-    bool is_enough;
-};
-
-static bool take_header_bytes(void *context, const char *data, size_t size, struct error *error) {
-    struct header_download *download = context;
-    buffer_append(&download->bytes, data, size);
-    if (download->bytes.length >= download->next_try) {
-        struct gguf_header header = {0};
-        gguf_header_read(&header, (struct byte_range){download->bytes.data, download->bytes.length}, error);
-        download->is_enough = !header.is_cut_short || download->bytes.length > MAX_HEADER_BYTES;
-        download->next_try = 2 * download->bytes.length;
-        gguf_header_free(&header);
-    }
-    return !download->is_enough;
-}
-
-/* The caller frees its data, on failure too. */
-static bool fetch_header(struct byte_range *start, struct remote *remote, const struct remote_file *file, struct error *error) {
-    for (int failures = 1;; failures++) {
-        struct header_download download = {.next_try = FIRST_TRY_BYTES};
-        enum transfer outcome = remote_read(remote, file, 0, take_header_bytes, &download, error);
-        *start = (struct byte_range){memory_copy(buffer_text(&download.bytes), download.bytes.length), download.bytes.length};
-        buffer_free(&download.bytes);
-        bool fetched = download.is_enough || outcome == TRANSFER_DONE;
-        if (fetched || outcome != TRANSFER_INTERRUPTED || !remote_wait_to_retry(remote, failures, error)) {
-            return fetched;
-        }
-        free((char *)start->data);
-    }
+static bool has_whole_header(const struct buffer *start) {
+    struct gguf_header header = {0};
+    struct error unused;
+    gguf_header_read(&header, (struct byte_range){start->data, start->length}, &unused);
+    gguf_header_free(&header);
+    return !header.is_cut_short;
 }
 
 /* A file that could not be run is refused after its first megabytes. */
 static bool check_headers(struct remote *remote, const struct hub_request *request, const struct remote_file *files,
                           int count, struct error *error) {
+    struct buffer *buffers = memory_new(count, sizeof *buffers);
     struct byte_range *starts = memory_new(count, sizeof *starts);
     bool valid = true;
     for (int part = 0; valid && part < count; part++) {
-        valid = fetch_header(&starts[part], remote, &files[part], error);
+        valid = remote_read_start(remote, &files[part], &buffers[part], has_whole_header, error);
+        starts[part] = (struct byte_range){buffer_text(&buffers[part]), buffers[part].length};
     }
     struct checkpoint_source *source = valid ? gguf_source_of_starts(files->name, starts, count, error) : NULL;
-    valid = source && (!request->check_config || request->check_config(source, error));
+    valid = source && request->check(source, error);
     if (source) {
         source->ops->close(source);
     }
     for (int part = 0; part < count; part++) {
-        free((char *)starts[part].data);
+        buffer_free(&buffers[part]);
     }
     free(starts);
+    free(buffers);
     return valid;
 }
 
@@ -165,7 +140,7 @@ static bool fetch_parts(const struct hub_cache *cache, struct remote *remote, co
         fetched = remote_describe(remote, &files[part], commit, error) &&
                   (files[part].exists || error_set(error, ERROR_SETUP, "it has no %s on the hub", files[part].name));
     }
-    fetched = fetched && check_headers(remote, request, files, count, error);
+    fetched = fetched && (!request->check || check_headers(remote, request, files, count, error));
     for (int part = 0; part < count; part++) {
         fetched = fetched && hub_cache_add(cache, remote, &files[part], commit, error);
         free((char *)files[part].name);

@@ -132,7 +132,9 @@ static bool read_parts(struct gguf_source *gguf, const struct byte_range *starts
     for (int part = 0; valid && part < count; part++) {
         char *path = gguf_part_name(gguf->base.path, part);
         valid = starts || mapped_file_open(&gguf->files[gguf->file_count++], memory_copy_text(path), error);
-        valid = (valid && add_part(&gguf->header, starts ? starts[part] : gguf->files[part].bytes, part, count, error)) ||
+        struct byte_range bytes = starts ? starts[part] : gguf->files[part].bytes;
+        gguf->size += bytes.size;
+        valid = (valid && add_part(&gguf->header, bytes, part, count, error)) ||
                 error_prefix(error, "%s", path);
         free(path);
     }

@@ -16,6 +16,7 @@ struct gguf_source {
     json_t *config;
     struct mapped_file *files; /* none if it was made of the files' starts */
     int file_count;
+    size_t size; /* of them all */
 };
 
 /* `path` may name any of a split model's files. */

@@ -217,10 +217,7 @@ static bool add_tensor(struct stored_list *list, const struct gguf_source *sourc
 
 bool gguf_tensors_read(struct stored_list *list, const struct gguf_source *source, struct error *error) {
     /* Tensors that overlap could make far more copies than the files have bytes. */
-    size_t bytes_left = 0;
-    for (int i = 0; i < source->file_count; i++) {
-        bytes_left += source->files[i].bytes.size;
-    }
+    size_t bytes_left = source->size;
     for (size_t i = 0; i < source->header.tensor_count; i++) {
         const struct gguf_tensor *tensor = &source->header.tensors[i];
         const struct gguf_name *row = NULL;
