@@ -1,4 +1,4 @@
-# Tests that need more than CI has: twenty minutes, three brokers, another librdkafka, or Go.
+# Tests that need more than CI has: twenty minutes, three brokers, another librdkafka, llama.cpp, or Go.
 
 LIBRDKAFKA_BUILD = $(BUILD)/librdkafka
 LIBRDKAFKA_PREFIX = $(realpath $(patsubst ~/%,$(HOME)/%,$(LIBRDKAFKA)))
@@ -17,6 +17,13 @@ test-librdkafka: ## The Kafka tests, built with the librdkafka under LIBRDKAFKA=
 	@PKG_CONFIG_PATH=$(LIBRDKAFKA_PREFIX)/lib/pkgconfig $(PARALLEL_MAKE) BUILD=$(LIBRDKAFKA_BUILD) \
 		LDFLAGS=-Wl,-rpath,$(LIBRDKAFKA_PREFIX)/lib all $(FAULTY_WORKER:$(BUILD)/%=$(LIBRDKAFKA_BUILD)/%)
 	@BUILD=$(LIBRDKAFKA_BUILD) $(PYTHON) -m pytest $(or $(PYTEST),$(KAFKA_TESTS))
+
+.PHONY: test-gguf
+test-gguf: ## Every architecture, tokenizer and type of GGUF against llama.cpp, which it builds
+	@$(SETUP) build unit python model peers
+	@scripts/llama_cpp.sh
+	@$(PARALLEL_MAKE) $(BUILD)/tests/tools/logits $(BUILD)/tests/tools/tokenize
+	@BUILD=$(BUILD) $(PYTHON) -m pytest -s tests/llama_cpp/*.py $(PYTEST)
 
 .PHONY: soak
 soak: ## 20 minutes of mixed load: memory and descriptors must stay flat; SOAK=--help lists the options

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from support.llama_cpp import convert
 from support.worker import Worker
 
 MODEL_NAME = "m"
@@ -57,14 +58,7 @@ def cores():
 def gguf_of(peers, model):
     """Made by llama.cpp's own converter, once for each checkpoint."""
     path = peers / f"{model.name}.gguf"
-    if not path.exists():
-        converter = [peers / "venv/bin/python", peers / "llama.cpp/convert_hf_to_gguf.py"]
-        partial = path.with_suffix(".partial")
-        subprocess.run(
-            [*converter, model, "--outtype", "bf16", "--outfile", partial], check=True, capture_output=True
-        )
-        partial.rename(path)
-    return path
+    return path if path.exists() else convert(model, path)
 
 
 def llama_cpp(peers, model, avx2, workload):

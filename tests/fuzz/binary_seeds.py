@@ -41,6 +41,48 @@ def weights():
     yield file.getvalue()
 
 
+def gguf_text(text):
+    return struct.pack("<Q", len(text.encode())) + text.encode()
+
+
+def gguf_value(value):
+    """Its type, and its bytes."""
+    if isinstance(value, list):
+        items = [gguf_value(item) for item in value]
+        return 9, struct.pack("<IQ", items[0][0], len(items)) + b"".join(data for _, data in items)
+    if isinstance(value, str):
+        return 8, gguf_text(value)
+    kind, code = {bool: (7, "<?"), int: (5, "<i"), float: (6, "<f")}[type(value)]
+    return kind, struct.pack(code, value)
+
+
+def gguf_file(architecture, keys, tokenizer, tensors):
+    """`tensors` has each one's type, bytes and shape."""
+    sizes = {"block_count": 1, "embedding_length": 32, "attention.head_count": 2, "rope.dimension_count": 16}
+    tokenizer |= {"tokens": ["<s>", "a", "b", "ab"], "token_type": [3, 1, 1, 1], "bos_token_id": 0}
+    metadata = {"general.architecture": architecture, "tokenizer.chat_template": "{{ x }}"}
+    metadata |= {f"{architecture}.{key}": value for key, value in (sizes | keys).items()}
+    metadata |= {f"tokenizer.ggml.{key}": value for key, value in tokenizer.items()}
+    header = b"GGUF" + struct.pack("<IQQ", 3, len(tensors), len(metadata))
+    for key, (kind, data) in zip(metadata, map(gguf_value, metadata.values()), strict=True):
+        header += gguf_text(key) + struct.pack("<I", kind) + data
+    offset = 0
+    for name, (kind, size, *shape) in tensors.items():
+        header += gguf_text(name) + struct.pack(f"<I{len(shape)}QIQ", len(shape), *shape, kind, offset)
+        offset += size
+    return header + bytes(-len(header) % 32) + struct.pack("<f", 1) * (offset // 4)
+
+
+def gguf():
+    pieces = {"model": "llama", "scores": [0.0, -1.0, -2.0, -3.0]}
+    merges = {"model": "gpt2", "pre": "gpt-2", "merges": ["a b"]}
+    yield gguf_file("llama", {}, pieces, {"rope_freqs.weight": (0, 32, 8), "blk.0.attn_k.weight": (2, 288, 32, 16)})
+    yield gguf_file("qwen35", {"ssm.inner_size": 32}, merges, {"blk.0.ssm_a": (0, 8, 2), "output_norm.weight": (1, 64, 32)})
+    yield gguf_file("gemma4", {"attention.sliding_window_pattern": [False], "attention.head_count_kv": [1]}, pieces, {})
+    heads = {"blk.0.attn_k_b.weight": (0, 32, 2, 2, 2), "blk.0.attn_v_b.weight": (0, 32, 2, 2, 2)}
+    yield gguf_file("deepseek2", {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0}, merges, heads)
+
+
 def frame(kind, flags, stream, payload):
     return len(payload).to_bytes(3, "big") + struct.pack(">BBI", kind, flags, stream) + payload
 
@@ -70,4 +112,4 @@ def transfer():
     yield from (bytes(32), bytes(128))
 
 
-BINARY_SEEDS = {"weights": weights, "grpc": grpc, "transfer": transfer}
+BINARY_SEEDS = {"weights": weights, "gguf": gguf, "grpc": grpc, "transfer": transfer}

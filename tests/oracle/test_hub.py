@@ -15,8 +15,12 @@ from email.utils import formatdate
 from pathlib import Path
 
 import pytest
+import torch
 from huggingface_hub import hf_hub_download, scan_cache_dir
+from safetensors.torch import load_file, save
 
+from support.checkpoints import save_tiny
+from support.gguf_files import write_gguf
 from support.hub_server import REPOSITORY, Hub, entity_tag
 from support.waiting import PATIENCE_S, wait_until
 
@@ -313,7 +317,9 @@ def test_a_private_authority_is_trusted_only_when_named(hub, resolver, tmp_path)
         (["./modles/tiny"], "No such file or directory; give a checkpoint's folder"),
         (["../tiny"], "give a checkpoint's folder"),
         (["owner--tiny"], "give a checkpoint's folder"),
-        (["tiny.gguf"], "GGUF files are not supported"),
+        (["tiny.gguf"], "truncated, at 0 bytes"),
+        (["models/gone.gguf"], "No such file"),
+        ([f"{REPOSITORY}:../Q4_0"], "No such file"),
         (["owner/tinny"], "neither a folder nor a model on the hub"),
         ([REPOSITORY, "--revision", "v9"], "no such revision"),
         ([REPOSITORY, "--revision", "../../escape"], "--revision must be"),
@@ -350,8 +356,59 @@ def test_a_wrong_variable_is_named(resolver, variable, value, words):
 )
 def test_an_unusable_model_is_refused_before_its_weights_come(hub, resolver, files, words):
     hub.push(files)
-    assert words in resolver.error()
+    assert words in resolver.error(REPOSITORY, "--check")
     assert not [request for request in hub.requests if request.server == "storage"]
+
+
+@pytest.fixture(scope="module")
+def tiny(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tiny")
+    save_tiny(folder)
+    return folder
+
+
+def cached_sizes(resolver):
+    return [path.stat().st_size for path in resolver.cache.glob("*/blobs/*")]
+
+
+@pytest.mark.parametrize(
+    ("extra", "words"),
+    [
+        ({"model.layers.0.odd": torch.ones(8)}, "tensor model.layers.0.odd has no place"),
+        ({"model.norm.weight": torch.ones(72, dtype=torch.float64)}, "model.norm.weight is stored as F64"),
+        ({}, None),
+    ],
+)
+def test_tensors_are_checked_from_the_header_before_the_download(hub, resolver, tiny, extra, words):
+    weights = save(load_file(tiny / WEIGHTS) | extra)
+    hub.push(SMALL_FILES | {"config.json": (tiny / "config.json").read_bytes(), WEIGHTS: weights})
+    if words:
+        assert words in resolver.error(REPOSITORY, "--check")
+        assert max(cached_sizes(resolver)) < 10_000
+    else:
+        assert (resolver.folder(REPOSITORY, "--check") / WEIGHTS).read_bytes() == weights
+
+
+def test_one_quantization_of_gguf_is_downloaded_with_all_its_parts(hub, resolver, tiny, tmp_path):
+    write_gguf(tiny, tmp_path / "tiny-Q4_K_M.gguf", split_max_tensors=20)
+    parts = {f"Q4_K_M/{path.name}": path.read_bytes() for path in sorted(tmp_path.glob("*.gguf"))}
+    others = dict.fromkeys(["tiny-UD-Q4_K_M.gguf", "tiny.Q8_0.gguf", "mmproj-Q4_K_M.gguf", "../up-Q5_0.gguf"], b"x")
+    hub.push(parts | others)
+    assert resolver.error(f"{REPOSITORY}:Q5_0").endswith("it has Q4_K_M, UD-Q4_K_M, Q8_0")
+    assert "--offline" in resolver.error(f"{REPOSITORY}:Q4_K_M", "--offline")
+
+    first = resolver.folder(f"{REPOSITORY}:q4_k_m", "--check")
+    assert contents(first.parent.parent) == parts
+    assert Path(python_download(hub, resolver, next(iter(parts)), local_files_only=True)) == first
+    hub.requests.clear()
+    assert resolver.folder(f"{REPOSITORY}:Q4_K_M") == first
+    assert not hub.requests
+
+
+def test_a_gguf_file_is_refused_from_its_header(hub, resolver, tiny, tmp_path):
+    hub.push({"tiny-F32.gguf": write_gguf(tiny, tmp_path / "m.gguf", architecture="rwkv7").read_bytes()})
+    assert '"rwkv7" is not supported' in resolver.error(f"{REPOSITORY}:F32", "--check")
+    assert not cached_sizes(resolver)
 
 
 @pytest.mark.parametrize(

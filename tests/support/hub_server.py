@@ -1,6 +1,7 @@
 """A model hub on loopback: one repository, and a second server that stores its large files."""
 
 import hashlib
+import json
 import threading
 from collections import namedtuple
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -12,7 +13,7 @@ Request = namedtuple("Request", "server method name authorization range")
 
 
 def is_large(name):
-    return name.endswith((".safetensors", ".bin"))
+    return name.endswith((".safetensors", ".bin", ".gguf"))
 
 
 def entity_tag(name, data):
@@ -33,6 +34,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self):
         hub = self.server.hub
+        if self.path.startswith(f"/api/models/{REPOSITORY}/revision/"):
+            self.describe(hub.refs[self.path.rpartition("/")[2]])
+            return
         repository, _, rest = self.path[1:].partition("/resolve/")
         revision, name = map(unquote, rest.split("/", 1))
         role = "storage" if self.server is hub.storage else "hub"
@@ -58,6 +62,13 @@ class Handler(BaseHTTPRequestHandler):
             self.reply(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         else:
             self.resolve(commit, name)
+
+    def describe(self, commit):
+        hub = self.server.hub
+        hub.requests.append(Request("hub", self.command, None, self.headers["Authorization"], None))
+        text = json.dumps({"sha": commit, "siblings": [{"rfilename": name} for name in hub.commits[commit]]})
+        self.reply(200, {}, len(text))
+        self.wfile.write(text.encode())
 
     def resolve(self, commit, name):
         hub = self.server.hub

@@ -4,7 +4,7 @@
 
 #include "base/log.h"
 #include "base/memory.h"
-#include "hub/directory_source.h"
+#include "hub/hub.h"
 #include "kernels/cuda/cuda.h"
 #include "model/self_test.h"
 #include "tests/support/forward_rig.h"
@@ -33,7 +33,7 @@ struct request {
     bool gpu;
     bool experts_on_cpu;
     struct model_options model;
-    const char *directory;
+    struct checkpoint_source *source;
 };
 
 #define AT(field) offsetof(struct request, field)
@@ -101,7 +101,7 @@ static bool run_model(const struct request *request, const struct model_config *
     settings.kv_bytes = forward_rig_kv_bytes(config, &settings, count, length);
     settings.experts_on_cpu = cpu;
 
-    struct model *model = model_load(backend, DIRECTORY_SOURCE(request->directory), config, &settings, error);
+    struct model *model = model_load(backend, request->source, config, &settings, error);
     if (model && request->action == ACTION_FINGERPRINT) {
         fwrite(&model_info(model)->fingerprint, sizeof(struct digest), 1, stdout);
     } else if (model) {
@@ -114,7 +114,7 @@ static bool run_model(const struct request *request, const struct model_config *
 
 static bool answer(const struct request *request, struct error *error) {
     struct model_config config;
-    if (!model_config_read(&config, DIRECTORY_SOURCE(request->directory), error)) {
+    if (!model_config_read(&config, request->source, error)) {
         return false;
     }
     if (request->action == ACTION_ROPE) {
@@ -141,13 +141,17 @@ int main(int argc, char **argv) {
     struct request request = {0};
     const struct option_table tables[] = {{"Run", SPECS, COUNT_OF(SPECS), &request},
                                           model_options_table(&request.model)};
-    const struct program program = {"logits", "[OPTIONS] FOLDER", "Writes logits.",
+    const struct program program = {"logits", "[OPTIONS] MODEL", "Writes logits.",
                                     tables,   COUNT_OF(tables),   .max_arguments = 1};
     struct options options = {0};
     struct error error = {0};
     enum options_result result = options_read(&options, &program, argv + 1, &error);
-    request.directory = options.arguments.count > 0 ? options.arguments.items[0] : ".";
-    bool done = result == OPTIONS_ANSWERED || (result == OPTIONS_RUN && answer(&request, &error));
+    const struct hub_request model = {options.arguments.count > 0 ? options.arguments.items[0] : ".", .offline = true};
+    request.source = result == OPTIONS_RUN ? hub_resolve(&model, &error) : NULL;
+    bool done = result == OPTIONS_ANSWERED || (request.source && answer(&request, &error));
+    if (request.source) {
+        request.source->ops->close(request.source);
+    }
     if (!done) {
         log_error("%s", error.message);
     }

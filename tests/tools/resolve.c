@@ -1,21 +1,22 @@
-/* resolve MODEL [--revision NAME] [--download-dir FOLDER] [--offline]: prints the checkpoint's folder. */
+/* resolve MODEL [--revision NAME] [--download-dir FOLDER] [--offline] [--check]: prints the checkpoint's path. */
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 #include "base/log.h"
 #include "hub/hub.h"
-#include "model/config.h"
+#include "model/check.h"
 
 static const struct option OPTIONS[] = {
     {"revision", required_argument, NULL, 'r'},
     {"download-dir", required_argument, NULL, 'd'},
     {"offline", no_argument, NULL, 'o'},
+    {"check", no_argument, NULL, 'c'},
     {NULL},
 };
 
 int main(int argc, char **argv) {
-    struct hub_request request = {.check_config = model_config_check};
+    struct hub_request request = {0};
     int option = 0;
     while ((option = getopt_long(argc, argv, "", OPTIONS, NULL)) != -1) {
         switch (option) {
@@ -24,6 +25,9 @@ int main(int argc, char **argv) {
             break;
         case 'd':
             request.download_dir = optarg;
+            break;
+        case 'c':
+            request.check = model_check;
             break;
         case 'o':
             request.offline = true;

@@ -10,7 +10,7 @@
 
 #include "base/clock.h"
 #include "base/memory.h"
-#include "hub/directory_source.h"
+#include "hub/hub.h"
 #include "kernels/cpu/cpu.h"
 #include "tests/support/forward_rig.h"
 #include "tests/support/model_options.h"
@@ -134,7 +134,8 @@ static void time_scene(struct stage *stage, const struct scene *scene) {
 static struct model *load(struct backend *backend, const char *folder, const struct model_options *options,
                           struct error *error) {
     struct model_config config;
-    if (!model_config_read(&config, DIRECTORY_SOURCE(folder), error)) {
+    struct checkpoint_source *source = hub_resolve(&(struct hub_request){folder, .offline = true}, error);
+    if (!source || !model_config_read(&config, source, error)) {
         return NULL;
     }
     struct model_settings settings = model_options_settings(options);
@@ -142,7 +143,8 @@ static struct model *load(struct backend *backend, const char *folder, const str
     settings.block_size = BLOCK_SIZE;
     settings.kv_bytes = forward_rig_kv_bytes(&config, &settings, MAX_SEQUENCES, TABLE_BLOCKS * BLOCK_SIZE);
     int64_t start_ms = clock_monotonic_ms();
-    struct model *model = model_load(backend, DIRECTORY_SOURCE(folder), &config, &settings, error);
+    struct model *model = model_load(backend, source, &config, &settings, error);
+    source->ops->close(source);
     if (model) {
         printf("%s: loaded %zu bytes in %d ms\n", backend->description, model_info(model)->weight_bytes,
                (int)(clock_monotonic_ms() - start_ms));

@@ -294,7 +294,7 @@ static void a_folder_without_a_config_is_told_what_it_holds(void **state) {
     assert_one_line_says(&error, "has no config.json: give --model");
     folder_put(*state, "model-q4.gguf", "GGUF", 4);
     assert_false(model_config_read(&config, DIRECTORY_SOURCE(*state), &error));
-    assert_one_line_says(&error, "GGUF files are not supported");
+    assert_one_line_says(&error, "give --model the GGUF file itself");
 }
 
 int main(void) {

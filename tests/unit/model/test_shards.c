@@ -72,7 +72,7 @@ static void a_file_that_is_not_the_weights_is_named_for_what_it_is(void **state)
     struct buffer file = tensor_file_bytes(SAMPLE, NULL, SAMPLE_BYTES);
     assert_refused(*state, "has no model.safetensors or");
     folder_put(*state, "tiny.gguf", "GGUF", 4);
-    assert_refused(*state, "GGUF files are not supported");
+    assert_refused(*state, "give --model the GGUF file itself");
 
     char *path = memory_format("%s/" WEIGHTS, (char *)*state);
     assert_int_equal(mkfifo(path, 0600), 0);

@@ -215,7 +215,7 @@ static const struct {
     {SPLIT("[a-z&&[^b]]"), "syntax at \"&&"},
     {SPLIT("a{1,3}+"), "syntax at \"{1,3}+"},
     {SPLIT("\\\\h"), "syntax at \"\\h"},
-    {SPLIT("\\\\p{Han}"), "syntax at \"\\p{Han}"},
+    {SPLIT("\\\\p{Thai}"), "syntax at \"\\p{Thai}"},
     {SPLIT("\\\\xc3\\\\xa9"), "syntax at \"\\xc3"},
     {SPLIT("(?m:.)"), "syntax at \"(?m"},
 };

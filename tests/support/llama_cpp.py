@@ -1,0 +1,29 @@
+"""llama.cpp's converter and programs, where scripts/llama_cpp.sh has put them."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+FOLDER = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "sluice/peers/llama.cpp"
+
+
+def run_program(name, *arguments):
+    """All that it prints."""
+    command = [FOLDER / "build/bin" / name, *map(str, arguments)]
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False)
+    assert result.returncode == 0, result.stdout[-2000:]
+    return result.stdout
+
+
+def convert(folder, path, kind="bf16"):
+    partial = path.with_suffix(".partial")
+    command = [sys.executable, FOLDER / "convert_hf_to_gguf.py", folder, "--outtype", kind, "--outfile", partial]
+    result = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert result.returncode == 0, result.stderr[-2000:]
+    return partial.rename(path)
+
+
+def quantize(source, path, kind):
+    run_program("llama-quantize", source, path, kind)
+    return path
