@@ -41,6 +41,7 @@ TARGETS = {
     "template": Target("template/*.c", 3000),
     "tokenizer": Target("tokenizer/*.c", 1000),
     "transfer": Target("fleet/prefill/handshake.c", 3000),
+    "gguf": Target("hub/gguf/*.c", 5000),
     "weights": Target("model/files/*.c", 5000),
 }
 

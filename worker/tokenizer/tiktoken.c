@@ -54,3 +54,15 @@ bool tiktoken_read(struct tokenizer_json *tokenizer_json, struct vocabulary *voc
     }
     return true;
 }
+
+void tiktoken_add_special(struct vocabulary *vocabulary, json_t *decoder) {
+    const char *key = NULL;
+    json_t *token = NULL;
+    json_object_foreach (decoder, key, token) {
+        long id = strtol(key, NULL, 10);
+        const json_t *content = json_object_get(token, "content");
+        if (id >= 0 && id <= MAX_TOKEN_ID && !vocabulary_has(vocabulary, id) && json_string_length(content) > 0) {
+            vocabulary_add(vocabulary, (int32_t)id, (struct piece){json_string_value(content), json_string_length(content)});
+        }
+    }
+}

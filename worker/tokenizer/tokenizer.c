@@ -66,6 +66,9 @@ static bool read_parts(struct loading *loading) {
     } else if (!amend_supply_pipeline(settings, tokenizer_config, error)) {
         return false;
     }
+    if (loading->has_ranks) {
+        tiktoken_add_special(vocabulary, json_object_get(tokenizer_config->config, "added_tokens_decoder"));
+    }
     return amend_added_tokens(settings, tokenizer_config, vocabulary, loading->source, error) &&
            normalizer_read(&tokenizer->normalizer, settings, error) &&
            added_tokens_read(&tokenizer->added, vocabulary, &tokenizer->normalizer, settings, error) &&

@@ -176,7 +176,7 @@ static const struct gguf_name INTERLEAVED_NAMES[] = {
     }
 
 #define MAMBA(module)                                                                                        \
-    {"ssm_in", module ".in_proj"}, {"ssm_conv1d", module ".conv1d"}, {"ssm_dt.bias", module ".dt_bias"},     \
+    {"ssm_in", module ".in_proj"}, {"ssm_conv1d.weight", module ".conv1d.weight", GGUF_SQUEEZED}, {"ssm_conv1d", module ".conv1d"}, {"ssm_dt.bias", module ".dt_bias"},     \
         {"ssm_a", module ".A_log", GGUF_NEGATED_EXP}, {"ssm_d", module ".D", GGUF_FLATTENED},                \
         {"ssm_norm", module ".norm", GGUF_FLATTENED}, {                                                      \
         "ssm_out", module ".out_proj"                                                                        \
@@ -214,7 +214,7 @@ static const struct gguf_name DELTANET_NAMES[] = {
     {"ssm_beta", "linear_attn.in_proj_b"},
     MAMBA("linear_attn"),
     SHARED_EXPERT("mlp.shared_expert"),
-    {"ffn_gate_inp_shexp", "mlp.shared_expert_gate", GGUF_ONE_ROW},
+    {"ffn_gate_inp_shexp", "mlp.shared_expert_gate", GGUF_SQUEEZED},
     {0},
 };
 
@@ -271,7 +271,7 @@ static const struct gguf_name LFM2_NAMES[] = {
     {"attn_q_norm", "self_attn.q_layernorm"},
     {"attn_k_norm", "self_attn.k_layernorm"},
     {"attn_output", "self_attn.out_proj"},
-    {"shortconv.conv", "conv.conv"},
+    {"shortconv.conv.weight", "conv.conv.weight", GGUF_SQUEEZED},
     {"shortconv.in_proj", "conv.in_proj"},
     {"shortconv.out_proj", "conv.out_proj"},
     {"ffn_norm", "ffn_norm"},

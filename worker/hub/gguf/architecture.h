@@ -14,7 +14,7 @@ struct gguf_key {
 enum gguf_change {
     GGUF_UNCHANGED,
     GGUF_FLATTENED,   /* a vector that has been given two axes */
-    GGUF_ONE_ROW,     /* a matrix of one row that has lost an axis */
+    GGUF_SQUEEZED,    /* it has lost its last axis but one, of length 1 */
     GGUF_NEGATED_EXP, /* -exp(x), flattened */
     GGUF_PLUS_ONE,
     GGUF_INTERLEAVED, /* in each head, row i and row i + half have become neighbours */

@@ -186,10 +186,11 @@ static bool restore(struct stored_tensor *tensor, enum gguf_change change, const
         return restore_row_order(tensor, source, error);
     case GGUF_KEY_HEADS:
         return join_mla_heads(tensor, source, layer, error);
-    case GGUF_ONE_ROW:
-        if (tensor->rank == 1) {
-            tensor->shape[tensor->rank++] = tensor->shape[0];
-            tensor->shape[0] = 1;
+    case GGUF_SQUEEZED:
+        /* Some files keep the axis of a matrix of one row. */
+        if (tensor->rank == 1 || (tensor->rank == 2 && tensor->shape[0] > 1)) {
+            tensor->shape[tensor->rank] = tensor->shape[tensor->rank - 1];
+            tensor->shape[tensor->rank++ - 1] = 1;
         }
         return true;
     default:
