@@ -34,7 +34,8 @@ bool mapped_file_open(struct mapped_file *file, char *path, struct error *error)
     return mapped && file_check_downloaded(file->bytes.data, file->bytes.size, error);
 }
 
-bool mapped_file_of_start(struct mapped_file *file, char *path, struct byte_range start, size_t size, struct error *error) {
+bool mapped_file_of_start(struct mapped_file *file, char *path, struct byte_range start, size_t size,
+                          struct error *error) {
     *file = (struct mapped_file){path};
     void *mapping = mmap(NULL, size, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     size_t known = start.size < size ? start.size : size;

@@ -19,7 +19,8 @@ struct mapped_file {
 bool mapped_file_open(struct mapped_file *file, char *path, struct error *error);
 
 /* The same for a file of `size` bytes that is not here yet: zeros follow its `start`, and take no memory. */
-bool mapped_file_of_start(struct mapped_file *file, char *path, struct byte_range start, size_t size, struct error *error);
+bool mapped_file_of_start(struct mapped_file *file, char *path, struct byte_range start, size_t size,
+                          struct error *error);
 
 void mapped_file_close(struct mapped_file *file);
 

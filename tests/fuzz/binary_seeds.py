@@ -76,9 +76,18 @@ def gguf_file(architecture, keys, tokenizer, tensors):
 def gguf():
     pieces = {"model": "llama", "scores": [0.0, -1.0, -2.0, -3.0]}
     merges = {"model": "gpt2", "pre": "gpt-2", "merges": ["a b"]}
-    yield gguf_file("llama", {}, pieces, {"rope_freqs.weight": (0, 32, 8), "blk.0.attn_k.weight": (2, 288, 32, 16)})
-    yield gguf_file("qwen35", {"ssm.inner_size": 32}, merges, {"blk.0.ssm_a": (0, 8, 2), "output_norm.weight": (1, 64, 32)})
-    yield gguf_file("gemma4", {"attention.sliding_window_pattern": [False], "attention.head_count_kv": [1]}, pieces, {})
+    yield gguf_file(
+        "llama", {}, pieces, {"rope_freqs.weight": (0, 32, 8), "blk.0.attn_k.weight": (2, 288, 32, 16)}
+    )
+    yield gguf_file(
+        "qwen35",
+        {"ssm.inner_size": 32},
+        merges,
+        {"blk.0.ssm_a": (0, 8, 2), "output_norm.weight": (1, 64, 32)},
+    )
+    yield gguf_file(
+        "gemma4", {"attention.sliding_window_pattern": [False], "attention.head_count_kv": [1]}, pieces, {}
+    )
     heads = {"blk.0.attn_k_b.weight": (0, 32, 2, 2, 2), "blk.0.attn_v_b.weight": (0, 32, 2, 2, 2)}
     yield gguf_file("deepseek2", {"rope.scaling.type": "yarn", "rope.scaling.factor": 4.0}, merges, heads)
 

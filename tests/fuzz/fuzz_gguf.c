@@ -16,8 +16,10 @@ static void check_tensors(const struct gguf_source *source, struct byte_range fi
         for (int axis = 0; axis < tensor->rank; axis++) {
             elements *= tensor->shape[axis];
         }
-        assert(tensor->size == elements / stored_type_block_size(tensor->type) * stored_type_bytes(tensor->type));
-        assert(tensor->copy || (tensor->size <= file.size && (size_t)(tensor->data - file.data) <= file.size - tensor->size));
+        assert(tensor->size ==
+               elements / stored_type_block_size(tensor->type) * stored_type_bytes(tensor->type));
+        assert(tensor->copy ||
+               (tensor->size <= file.size && (size_t)(tensor->data - file.data) <= file.size - tensor->size));
     }
     stored_list_free(&list);
 }

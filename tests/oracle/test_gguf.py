@@ -50,11 +50,23 @@ def add_blocks(writer):
     [
         ({"architecture": "rwkv7"}, 'the architecture "rwkv7" is not supported'),
         ({"change": lambda writer: writer.add_type("adapter")}, 'general.type is "adapter"'),
-        ({"change": lambda writer: writer.add_max_alibi_bias(8)}, "llama.attention.max_alibi_bias is not supported"),
+        (
+            {"change": lambda writer: writer.add_max_alibi_bias(8)},
+            "llama.attention.max_alibi_bias is not supported",
+        ),
         ({"change": lambda writer: writer.add_causal_attention(False)}, "is_causal"),
-        ({"change": lambda writer: writer.add_head_count_kv([2, 1, 2])}, "head_count_kv is not supported where it differs"),
-        ({"change": lambda writer: writer.add_tokenizer_pre("viking")}, 'tokenizer.ggml.pre "viking" is not supported'),
-        ({"change": lambda writer: writer.add_tensor("blk.1.odd", np.ones(8, np.float32))}, "tensor blk.1.odd is not"),
+        (
+            {"change": lambda writer: writer.add_head_count_kv([2, 1, 2])},
+            "head_count_kv is not supported where it differs",
+        ),
+        (
+            {"change": lambda writer: writer.add_tokenizer_pre("viking")},
+            'tokenizer.ggml.pre "viking" is not supported',
+        ),
+        (
+            {"change": lambda writer: writer.add_tensor("blk.1.odd", np.ones(8, np.float32))},
+            "tensor blk.1.odd is not",
+        ),
         ({"change": add_blocks}, "tensor blk.0.attn_q.bias: .*IQ2_XXS"),
     ],
 )
@@ -90,5 +102,7 @@ def real_gguf(model_dir, tmp_path_factory):
 def test_the_files_tokenizer_is_the_checkpoints(build, model_dir, real_gguf):
     texts = [*TEXTS, "<|im_start|>user\nHi<|im_end|>"]
     theirs = Tokenizer.from_file(str(model_dir / "tokenizer.json"))
-    replies = ask_tokenizer(build, real_gguf, [{"parts": [text], "add_special_tokens": True} for text in texts])
+    replies = ask_tokenizer(
+        build, real_gguf, [{"parts": [text], "add_special_tokens": True} for text in texts]
+    )
     assert [reply["ids"] for reply in replies] == [theirs.encode(text).ids for text in texts]

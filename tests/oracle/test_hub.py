@@ -392,7 +392,9 @@ def test_tensors_are_checked_from_the_header_before_the_download(hub, resolver, 
 def test_one_quantization_of_gguf_is_downloaded_with_all_its_parts(hub, resolver, tiny, tmp_path):
     write_gguf(tiny, tmp_path / "tiny-Q4_K_M.gguf", split_max_tensors=20)
     parts = {f"Q4_K_M/{path.name}": path.read_bytes() for path in sorted(tmp_path.glob("*.gguf"))}
-    others = dict.fromkeys(["tiny-UD-Q4_K_M.gguf", "tiny.Q8_0.gguf", "mmproj-Q4_K_M.gguf", "../up-Q5_0.gguf"], b"x")
+    others = dict.fromkeys(
+        ["tiny-UD-Q4_K_M.gguf", "tiny.Q8_0.gguf", "mmproj-Q4_K_M.gguf", "../up-Q5_0.gguf"], b"x"
+    )
     hub.push(parts | others)
     assert resolver.error(f"{REPOSITORY}:Q5_0").endswith("it has Q4_K_M, UD-Q4_K_M, Q8_0")
     assert "--offline" in resolver.error(f"{REPOSITORY}:Q4_K_M", "--offline")

@@ -129,23 +129,37 @@ def test_ids_and_text_are_those_of_transformers(build, tmp_path, family):
 
 
 def test_kimis_ranks_give_the_ids_of_tiktoken(build, tmp_path):
-    upper, lower = (rf"[{letters}\p{{Lm}}\p{{Lo}}\p{{M}}&&[^\p{{Han}}]]" for letters in (r"\p{Lu}\p{Lt}", r"\p{Ll}"))
-    words = [rf"[^\r\n\p{{L}}\p{{N}}]?{word}(?i:'s|'t|'re|'ve|'m|'ll|'d)?" for word in (f"{upper}*{lower}+", f"{upper}+{lower}*")]
-    pattern = "|".join([r"[\p{Han}]+", *words, r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"])
+    upper, lower = (
+        rf"[{letters}\p{{Lm}}\p{{Lo}}\p{{M}}&&[^\p{{Han}}]]" for letters in (r"\p{Lu}\p{Lt}", r"\p{Ll}")
+    )
+    words = [
+        rf"[^\r\n\p{{L}}\p{{N}}]?{word}(?i:'s|'t|'re|'ve|'m|'ll|'d)?"
+        for word in (f"{upper}*{lower}+", f"{upper}+{lower}*")
+    ]
+    pattern = "|".join(
+        [r"[\p{Han}]+", *words, r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"]
+    )
     byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
     trained = byte_level(isolate(r"\s?\S+"))
-    spellings = sorted(set(trained.get_vocab()) - {token.content for token in trained.get_added_tokens_decoder().values()}, key=trained.token_to_id)
+    spellings = sorted(
+        set(trained.get_vocab()) - {token.content for token in trained.get_added_tokens_decoder().values()},
+        key=trained.token_to_id,
+    )
     ranks = {bytes(map(byte_of.get, spelling)): rank for rank, spelling in enumerate(spellings)}
     special = {"[BOS]": len(ranks), "<|im_end|>": len(ranks) + 2, "<think>": len(ranks) + 22}
     config = {
         "tokenizer_class": "TikTokenTokenizer",
-        "added_tokens_decoder": {id: {"content": text, "special": text != "<think>"} for text, id in special.items()},
+        "added_tokens_decoder": {
+            id: {"content": text, "special": text != "<think>"} for text, id in special.items()
+        },
     }
     lines = "".join(f"{base64.b64encode(token).decode()} {rank}\n" for token, rank in ranks.items())
     write(tmp_path, "kimi_k2", {"tiktoken.model": lines, "tokenizer_config.json": config})
     oracle = tiktoken.Encoding("kimi", pat_str=pattern, mergeable_ranks=ranks, special_tokens=special)
     texts = [*TEXTS, *random_texts(seed=1, count=200), "[BOS]Han漢字andかな々〇<think><|im_end|>"]
-    for text, reply in zip(texts, ask_tokenizer(build, tmp_path, ({"parts": [t]} for t in texts)), strict=True):
+    for text, reply in zip(
+        texts, ask_tokenizer(build, tmp_path, ({"parts": [t]} for t in texts)), strict=True
+    ):
         assert reply["ids"] == oracle.encode(text, allowed_special="all"), ascii(text)
 
 

@@ -20,7 +20,9 @@ def add_tokenizer(writer, folder, size):
     tokenizer = json.loads((folder / "tokenizer.json").read_text())
     special = {token["id"] for token in tokenizer["added_tokens"]}
     writer.add_token_list(sorted(tokenizer["model"]["vocab"], key=tokenizer["model"]["vocab"].get))
-    writer.add_token_types([gguf.TokenType.CONTROL if number in special else gguf.TokenType.NORMAL for number in range(size)])
+    writer.add_token_types(
+        [gguf.TokenType.CONTROL if number in special else gguf.TokenType.NORMAL for number in range(size)]
+    )
     gguf.SpecialVocab(folder, load_merges=True).add_to_gguf(writer, quiet=True)
 
 
@@ -48,7 +50,9 @@ def write_gguf(folder, path, kind=F32, change=lambda writer: None, architecture=
         module = name.split(".")[-2]
         stored = (interleaved(values, heads[module]) if module in heads else values).float().numpy()
         own_kind = kind if values.dim() == 2 else F32
-        writer.add_tensor(names.get_name(name, [".weight"]), gguf.quantize(stored, own_kind), raw_dtype=own_kind)
+        writer.add_tensor(
+            names.get_name(name, [".weight"]), gguf.quantize(stored, own_kind), raw_dtype=own_kind
+        )
     change(writer)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

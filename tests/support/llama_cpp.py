@@ -18,12 +18,23 @@ def run_program(name, *arguments):
 
 def convert(folder, path, kind="bf16"):
     partial = path.with_suffix(".partial")
-    command = [sys.executable, FOLDER / "convert_hf_to_gguf.py", folder, "--outtype", kind, "--outfile", partial]
+    command = [
+        sys.executable,
+        FOLDER / "convert_hf_to_gguf.py",
+        folder,
+        "--outtype",
+        kind,
+        "--outfile",
+        partial,
+    ]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr[-2000:]
     return partial.rename(path)
 
 
 def quantize(source, path, kind):
-    run_program("llama-quantize", source, path, kind)
-    return path
+    """MXFP4 is offered only for experts, unless the tensors are named."""
+    options = ["--tensor-type", "ffn_=mxfp4", "--tensor-type", "attn_=mxfp4"] if kind == "MXFP4" else []
+    partial = path.with_suffix(".partial")
+    run_program("llama-quantize", *options, source, partial, "Q8_0" if options else kind)
+    return partial.rename(path)

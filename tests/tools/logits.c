@@ -142,11 +142,12 @@ int main(int argc, char **argv) {
     const struct option_table tables[] = {{"Run", SPECS, COUNT_OF(SPECS), &request},
                                           model_options_table(&request.model)};
     const struct program program = {"logits", "[OPTIONS] MODEL", "Writes logits.",
-                                    tables,   COUNT_OF(tables),   .max_arguments = 1};
+                                    tables,   COUNT_OF(tables),  .max_arguments = 1};
     struct options options = {0};
     struct error error = {0};
     enum options_result result = options_read(&options, &program, argv + 1, &error);
-    const struct hub_request model = {options.arguments.count > 0 ? options.arguments.items[0] : ".", .offline = true};
+    const struct hub_request model = {options.arguments.count > 0 ? options.arguments.items[0] : ".",
+                                      .offline = true};
     request.source = result == OPTIONS_RUN ? hub_resolve(&model, &error) : NULL;
     bool done = result == OPTIONS_ANSWERED || (request.source && answer(&request, &error));
     if (request.source) {

@@ -1,4 +1,5 @@
-/* resolve MODEL [--revision NAME] [--download-dir FOLDER] [--offline] [--check]: prints the checkpoint's path. */
+/* resolve MODEL [--revision NAME] [--download-dir FOLDER] [--offline] [--check]: prints the checkpoint's
+ * path. */
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>

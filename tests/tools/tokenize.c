@@ -103,7 +103,8 @@ int main(int count, char **arguments) {
     }
     struct error error;
     int64_t start_us = clock_monotonic_us();
-    struct checkpoint_source *source = hub_resolve(&(struct hub_request){arguments[1], .offline = true}, &error);
+    struct checkpoint_source *source =
+        hub_resolve(&(struct hub_request){arguments[1], .offline = true}, &error);
     struct tokenizer *tokenizer = source ? tokenizer_load(source, &error) : NULL;
     int64_t load_us = clock_monotonic_us() - start_us;
     if (!tokenizer) {

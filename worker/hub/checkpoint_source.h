@@ -31,7 +31,7 @@ struct file_start {
 /* The start of each source's own struct. */
 struct checkpoint_source {
     const struct checkpoint_source_ops *ops;
-    const char *path; /* of the whole checkpoint */
+    const char *path;         /* of the whole checkpoint */
     const struct map *starts; /* NULL but in a check before a download: from names to struct file_start */
 };
 

@@ -94,9 +94,11 @@ static bool has_whole_header(const struct buffer *start) {
     return !cursor.overran;
 }
 
-static bool fetch_start(struct map *starts, struct snapshot *snapshot, const char *name, struct error *error) {
+static bool fetch_start(struct map *starts, struct snapshot *snapshot, const char *name,
+                        struct error *error) {
     struct remote_file file = {.name = name};
-    if (!remote_describe(snapshot->remote, &file, snapshot->commit, error) || !(file.exists || report_absent(name, error))) {
+    if (!remote_describe(snapshot->remote, &file, snapshot->commit, error) ||
+        !(file.exists || report_absent(name, error))) {
         return false;
     }
     struct file_start *start = memory_new(1, sizeof *start);
@@ -110,7 +112,8 @@ static void free_start(void *start) {
     free(start);
 }
 
-/* Tensors that could not be run are refused from the files' headers. PyTorch's files have theirs at the end. */
+/* Tensors that could not be run are refused from the files' headers. PyTorch's files have theirs at the end.
+ */
 static bool check_shards(struct snapshot *snapshot, json_t *shards, struct error *error) {
     struct map starts = {0};
     struct checkpoint_source source = {&DIRECTORY_SOURCE_OPS, snapshot->directory, &starts};
@@ -119,7 +122,8 @@ static bool check_shards(struct snapshot *snapshot, json_t *shards, struct error
     json_t *unused = NULL;
     json_object_foreach (shards, name, unused) {
         source.starts = fnmatch("*.safetensors", name, 0) == 0 ? source.starts : NULL;
-        valid = valid && (!source.starts || has(snapshot, name) || fetch_start(&starts, snapshot, name, error));
+        valid =
+            valid && (!source.starts || has(snapshot, name) || fetch_start(&starts, snapshot, name, error));
     }
     valid = valid && snapshot->request->check(&source, error);
     map_free(&starts, free_start);
@@ -132,7 +136,8 @@ static bool fetch_shards(struct snapshot *snapshot, json_t *shards, struct error
     const char *name = NULL;
     json_t *unused = NULL;
     json_object_foreach (shards, name, unused) {
-        fetched = fetched && fetch(snapshot, name, error) && (has(snapshot, name) || report_absent(name, error));
+        fetched =
+            fetched && fetch(snapshot, name, error) && (has(snapshot, name) || report_absent(name, error));
     }
     json_decref(shards);
     return fetched;
@@ -147,11 +152,14 @@ static bool fetch_weights(struct snapshot *snapshot, struct error *error) {
         if (file.exists && !directory_source_is_index(*name)) {
             return fetch_shards(snapshot, json_pack("{sb}", *name, true), error);
         }
-        if (!has(snapshot, *name) && !hub_cache_add(snapshot->cache, snapshot->remote, &file, snapshot->commit, error)) {
+        if (!has(snapshot, *name) &&
+            !hub_cache_add(snapshot->cache, snapshot->remote, &file, snapshot->commit, error)) {
             return false;
         }
         if (file.exists) {
-            return fetch_shards(snapshot, DIRECTORY_SOURCE_OPS.list_weights(DIRECTORY_SOURCE(snapshot->directory), error), error);
+            return fetch_shards(
+                snapshot, DIRECTORY_SOURCE_OPS.list_weights(DIRECTORY_SOURCE(snapshot->directory), error),
+                error);
         }
     }
     return error_set(error, ERROR_SETUP,
@@ -198,7 +206,7 @@ static bool pin_commit(struct snapshot *snapshot, struct error *error) {
 static bool download(struct snapshot *snapshot, struct error *error) {
     const struct hub_request *request = snapshot->request;
     return (!request->offline || hub_cache_report_incomplete(snapshot->cache, error)) &&
-connect_once(snapshot, true, error) && pin_commit(snapshot, error) &&
+           connect_once(snapshot, true, error) && pin_commit(snapshot, error) &&
            (!request->check || request->check(DIRECTORY_SOURCE(snapshot->directory), error)) &&
            fetch_tokenizer(snapshot, error) && fetch_optional_files(snapshot, error) &&
            fetch_weights(snapshot, error) &&
@@ -262,7 +270,8 @@ static char *resolve_id(struct hub_request request, const char *quantization, st
         return NULL;
     }
     struct hub_cache cache = hub_cache_new(cache_root, request.model);
-    char *path = quantization ? gguf_download(&cache, &request, quantization, error) : snapshot_download(&cache, &request, error);
+    char *path = quantization ? gguf_download(&cache, &request, quantization, error)
+                              : snapshot_download(&cache, &request, error);
     hub_cache_free(&cache);
     free(cache_root);
     return path;
@@ -288,7 +297,8 @@ static char *resolve(const struct hub_request *request, struct error *error) {
     if (is_hub_id(id) && !is_gguf(id) && (!*colon || hub_cache_takes_name(colon + 1, 1))) {
         path = resolve_id(by_id, *colon ? colon + 1 : NULL, error);
     } else {
-        error_set(error, ERROR_SETUP, "%s; give a checkpoint's folder, a GGUF file, or a hub id such as OWNER/NAME", cause);
+        error_set(error, ERROR_SETUP,
+                  "%s; give a checkpoint's folder, a GGUF file, or a hub id such as OWNER/NAME", cause);
     }
     free(id);
     return path;

@@ -1,4 +1,5 @@
-/* Finds a checkpoint: a folder or a GGUF file as it is, or a hub id in the Hugging Face cache, downloaded if need be. */
+/* Finds a checkpoint: a folder or a GGUF file as it is, or a hub id in the Hugging Face cache, downloaded if
+ * need be. */
 #pragma once
 
 #include "hub/checkpoint_source.h"
@@ -8,8 +9,8 @@ struct hub_request {
     const char *revision;     /* NULL: main */
     const char *download_dir; /* NULL: where the Python client keeps its cache */
     bool offline;
-    /* Or NULL. It may refuse a download before the weights come: once that has config.json, and again with the
-     * headers of the weights' files. */
+    /* Or NULL. It may refuse a download before the weights come: once that has config.json, and again with
+     * the headers of the weights' files. */
     bool (*check)(const struct checkpoint_source *source, struct error *error);
 };
 

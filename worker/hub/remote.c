@@ -236,7 +236,8 @@ static enum transfer explain(const struct exchange *exchange, CURLcode code) {
     }
 }
 
-static enum transfer perform_once(struct remote *remote, struct exchange *exchange, const char *url, int64_t offset) {
+static enum transfer perform_once(struct remote *remote, struct exchange *exchange, const char *url,
+                                  int64_t offset) {
     CURL *curl = remote->curl;
     curl_easy_setopt(curl, CURLOPT_URL, url);
     curl_easy_setopt(curl, exchange->sink ? CURLOPT_HTTPGET : CURLOPT_NOBODY, 1L);
@@ -258,9 +259,10 @@ static char *url_of(const struct remote *remote, const char *revision, const cha
     char *escaped_revision = curl_easy_escape(remote->curl, revision, 0);
     const char *leaf = name ? basename(name) : "";
     char *escaped_leaf = curl_easy_escape(remote->curl, leaf, 0);
-    char *url = name ? memory_format("%s/%s/resolve/%s/%.*s%s", remote->endpoint, remote->model, escaped_revision,
-                              (int)(leaf - name), name, escaped_leaf)
-                     : memory_format("%s/api/models/%s/revision/%s", remote->endpoint, remote->model, escaped_revision);
+    char *url = name ? memory_format("%s/%s/resolve/%s/%.*s%s", remote->endpoint, remote->model,
+                                     escaped_revision, (int)(leaf - name), name, escaped_leaf)
+                     : memory_format("%s/api/models/%s/revision/%s", remote->endpoint, remote->model,
+                                     escaped_revision);
     curl_free(escaped_leaf);
     curl_free(escaped_revision);
     return url;
@@ -357,7 +359,8 @@ static json_t *read_list(char commit[COMMIT_DIGITS + 1], const struct buffer *te
     return names;
 }
 
-json_t *remote_list(struct remote *remote, char commit[COMMIT_DIGITS + 1], const char *revision, struct error *error) {
+json_t *remote_list(struct remote *remote, char commit[COMMIT_DIGITS + 1], const char *revision,
+                    struct error *error) {
     for (int failures = 1;; failures++) {
         struct buffer text = {0};
         struct exchange exchange = {.sink = append_description, .context = &text, .error = error};

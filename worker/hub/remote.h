@@ -44,7 +44,8 @@ bool remote_describe(struct remote *remote, struct remote_file *file, const char
                      struct error *error);
 
 /* The names of the model's files, as a new array of strings, and the commit that they are of. */
-json_t *remote_list(struct remote *remote, char commit[COMMIT_DIGITS + 1], const char *revision, struct error *error);
+json_t *remote_list(struct remote *remote, char commit[COMMIT_DIGITS + 1], const char *revision,
+                    struct error *error);
 
 /* Sends the file's bytes from `offset` on to `sink`. Fills `error` unless it is done. */
 enum transfer remote_read(struct remote *remote, const struct remote_file *file, int64_t offset,

@@ -22,6 +22,8 @@
 #define GPT4O_WORDS CASED_WORD("", CONTRACTION "?") "|\\p{N}{1,3}|" PUNCTUATION "[\\r\\n/]*|" SPACES
 #define TEKKEN_WORDS CASED_WORD("", "") "|\\p{N}|" PUNCTUATION "[\\r\\n/]*|" SPACES
 #define KIMI_WORDS                                                                                           \
-    "[\\p{Han}]+|" CASED_WORD("&&[^\\p{Han}]", CONTRACTION "?") "|\\p{N}{1,3}|" PUNCTUATION "[\\r\\n]*|" SPACES
+    "[\\p{Han}]+|" CASED_WORD("&&[^\\p{Han}]", CONTRACTION "?") "|\\p{N}{1,3}|" PUNCTUATION                  \
+                                                                "[\\r\\n]*|" SPACES
 #define DEEPSEEK_V3_WORDS                                                                                    \
-    "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| ?[\\p{P}\\p{S}]+[\\r\\n]*|" SPACES
+    "[!-/:-@\\[-`{-~][A-Za-z]+|[^\\r\\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+| "                                \
+    "?[\\p{P}\\p{S}]+[\\r\\n]*|" SPACES

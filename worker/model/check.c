@@ -4,7 +4,8 @@
 #include "model/files/gguf_tensors.h"
 #include "model/weight_plan.h"
 
-static bool check_plan(const struct checkpoint_source *source, const struct model_config *config, struct error *error) {
+static bool check_plan(const struct checkpoint_source *source, const struct model_config *config,
+                       struct error *error) {
     struct weights weights;
     struct weight_plan plan = {0};
     weights_init(&weights, config);
@@ -17,8 +18,9 @@ static bool check_plan(const struct checkpoint_source *source, const struct mode
 bool model_check(const struct checkpoint_source *source, struct error *error) {
     struct model_config *config = memory_new(1, sizeof *config);
     const struct gguf_source *gguf = gguf_source_of(source);
-    bool valid = model_config_read(config, source, error) &&
-                 (gguf ? gguf_tensors_check(gguf, error) : !source->starts || check_plan(source, config, error));
+    bool valid =
+        model_config_read(config, source, error) &&
+        (gguf ? gguf_tensors_check(gguf, error) : !source->starts || check_plan(source, config, error));
     free(config);
     return valid;
 }

@@ -130,11 +130,6 @@ bool model_config_read(struct model_config *config, const struct checkpoint_sour
     return valid && quantization_scheme_read(&config->scheme, source, error);
 }
 
-bool model_config_check(const struct checkpoint_source *source, struct error *error) {
-    struct model_config config;
-    return model_config_read(&config, source, error);
-}
-
 const char *model_config_classifier(const struct model_config *config) {
     return config->wrapper ? config->wrapper->classifier : config->family->classifier;
 }

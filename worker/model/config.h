@@ -67,9 +67,6 @@ struct model_config {
 bool model_config_read(struct model_config *config, const struct checkpoint_source *source,
                        struct error *error);
 
-/* The same, for a hub_request's check_config. */
-bool model_config_check(const struct checkpoint_source *source, struct error *error);
-
 /* What `architectures` calls a checkpoint of this type that scores. NULL if there is no such thing. */
 const char *model_config_classifier(const struct model_config *config);
 

@@ -183,6 +183,11 @@ static bool divide_by_list(struct rope *rope, const struct rope_scaling *scaling
            error_set(error, ERROR_SETUP, "%s must be a list of %d numbers above 0", key, rope->count);
 }
 
+/* GGUF keeps Llama 3's scaling as the factor of each frequency. */
+static bool scale_by_factors(const struct rope_scaling *scaling, struct error *error) {
+    return divide_by_list(scaling->rope, scaling, "factors", error);
+}
+
 /* transformers changes to the long factors as a sequence outgrows the original context, so that its first
  * tokens' keys depend on its later length. A worker keeps to one list for every sequence. */
 static bool scale_longrope(const struct rope_scaling *scaling, struct error *error) {
@@ -230,13 +235,9 @@ static const struct {
     scaler *apply;
     bool of_phi; /* whose early configs have other names for longrope */
 } SCALINGS[] = {
-    {"linear", scale_linear},
-    {"llama3", scale_llama3},
-    {"yarn", scale_yarn},
-    {"proportional", scale_proportional},
-    {"longrope", scale_longrope, true},
-    {"su", scale_longrope, true},
-    {"yarn", scale_longrope, true},
+    {"linear", scale_linear},     {"factors", scale_by_factors},        {"llama3", scale_llama3},
+    {"yarn", scale_yarn},         {"proportional", scale_proportional}, {"longrope", scale_longrope, true},
+    {"su", scale_longrope, true}, {"yarn", scale_longrope, true},
 };
 
 /* Sets the frequencies and the magnitude, as the parameters' type says. */

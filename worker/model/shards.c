@@ -12,7 +12,7 @@ static const char *const STEM_ENDINGS[] = {".safetensors", ".bin"};
 struct shard {
     struct stored_list list;
     struct mapped_file mapping; /* zero for a GGUF source, which has its own */
-    size_t taken_count; /* its tensors before this one are all taken */
+    size_t taken_count;         /* its tensors before this one are all taken */
 };
 
 /* A slice of another tensor, whose bytes it shares. */
@@ -24,20 +24,25 @@ struct slice {
 struct shards {
     struct slice *slices;
     const struct slice *unseen_slices; /* by shards_left_over; the rest are all taken */
-    const struct gguf_source *gguf; /* or NULL */
+    const struct gguf_source *gguf;    /* or NULL */
     struct shard *files;
     size_t file_count;
     struct map untaken; /* from name to stored_tensor */
 };
 
-static bool read_file(struct shard *file, const struct checkpoint_source *source, const char *name, struct error *error) {
+static bool read_file(struct shard *file, const struct checkpoint_source *source, const char *name,
+                      struct error *error) {
     char *path = source->ops->locate(source, name);
     const struct file_start *start = source->starts ? map_get(source->starts, name, strlen(name)) : NULL;
-    bool mapped = start ? mapped_file_of_start(&file->mapping, path, (struct byte_range){buffer_text(&start->bytes), start->bytes.length}, start->size, error)
-                        : mapped_file_open(&file->mapping, path, error);
+    bool mapped =
+        start ? mapped_file_of_start(&file->mapping, path,
+                                     (struct byte_range){buffer_text(&start->bytes), start->bytes.length},
+                                     start->size, error)
+              : mapped_file_open(&file->mapping, path, error);
     struct byte_range bytes = file->mapping.bytes;
     bool is_pytorch = fnmatch("*.bin", name, 0) == 0;
-    return mapped && (is_pytorch ? pytorch_read : safetensors_read)(&file->list, bytes.data, bytes.size, error);
+    return mapped &&
+           (is_pytorch ? pytorch_read : safetensors_read)(&file->list, bytes.data, bytes.size, error);
 }
 
 static bool index_tensors(struct shards *shards, const struct stored_list *list, struct error *error) {
@@ -79,7 +84,8 @@ static struct shards *open_files(const struct checkpoint_source *source, json_t 
 static struct shards *open_gguf(const struct gguf_source *source, struct error *error) {
     struct shards *shards = memory_new(1, sizeof *shards);
     *shards = (struct shards){.gguf = source, .files = memory_new(1, sizeof *shards->files), .file_count = 1};
-    if (!gguf_tensors_read(&shards->files->list, source, error) || !index_tensors(shards, &shards->files->list, error)) {
+    if (!gguf_tensors_read(&shards->files->list, source, error) ||
+        !index_tensors(shards, &shards->files->list, error)) {
         error_prefix(error, "%s", source->base.path);
         shards_close(shards);
         return NULL;

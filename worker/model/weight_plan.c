@@ -243,6 +243,20 @@ static bool take_embeddings(const struct planner *planner, struct planned_weight
     return adapters_claim_saved(planner->plan->adapters, &table, error);
 }
 
+/* Where a family fuses the gate with the up projection in NAME, GGUF may have NAME.gate and NAME.up. */
+static void unfuse_gate(const struct planner *planner, struct weight_mapping *mapping) {
+    const struct module fused = mapping->modules[0];
+    if (mapping->kind != WEIGHT_GATED || !peek_at(planner, memory_format("%s.gate.weight", fused.name))) {
+        return;
+    }
+    mapping->slices = (struct slices){0};
+    mapping->module_count = 2;
+    for (int i = 0; i < mapping->module_count; i++) {
+        mapping->modules[i].rows = fused.rows / 2;
+        snprintf(mapping->modules[i].name, sizeof fused.name, "%s.%s", fused.name, i == 0 ? "gate" : "up");
+    }
+}
+
 static bool plan_mapping(void *context, const struct weight_mapping *mapping, struct error *error) {
     const struct planner *planner = context;
     struct planned_weight *item = add_item(planner->plan, mapping);
@@ -252,7 +266,8 @@ static bool plan_mapping(void *context, const struct weight_mapping *mapping, st
     if (mapping->role == ROLE_TOKEN_EXPERTS) {
         return take_token_experts(planner, item, error);
     }
-    for (int i = 0; i < mapping->module_count; i++) {
+    unfuse_gate(planner, &item->mapping);
+    for (int i = 0; i < item->mapping.module_count; i++) {
         if (!take_module(planner, item, i, error)) {
             return false;
         }

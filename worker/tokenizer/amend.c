@@ -55,14 +55,16 @@ bool amend_supply_pipeline(json_t *settings, const struct tokenizer_config *toke
     enum tokenizer_class class = tokenizer_config->class;
     if (class != CLASS_GPT2 && class != CLASS_QWEN2 && class != CLASS_TIKTOKEN) {
         return error_set(error, ERROR_SETUP,
-                         "without tokenizer.json, tokenizer_class must be GPT2Tokenizer or Qwen2Tokenizer, or Kimi's TikTokenTokenizer");
+                         "without tokenizer.json, tokenizer_class must be GPT2Tokenizer or Qwen2Tokenizer, "
+                         "or Kimi's TikTokenTokenizer");
     }
     bool prefix = json_is_true(json_object_get(tokenizer_config->config, "add_prefix_space"));
     json_t *steps = json_pack("{ss, sb, sb}", "type", "ByteLevel", "add_prefix_space", prefix, "use_regex",
                               class == CLASS_GPT2);
     if (class != CLASS_GPT2) {
-        json_t *split = json_pack("{ss, s{ss}, ss, sb}", "type", "Split", "pattern", "Regex", class == CLASS_QWEN2 ? QWEN2_WORDS : KIMI_WORDS,
-                                  "behavior", "Isolated", "invert", false);
+        json_t *split = json_pack("{ss, s{ss}, ss, sb}", "type", "Split", "pattern", "Regex",
+                                  class == CLASS_QWEN2 ? QWEN2_WORDS : KIMI_WORDS, "behavior", "Isolated",
+                                  "invert", false);
         steps = json_pack("{ss, s[oo]}", "type", "Sequence", "pretokenizers", split, steps);
     }
     if (class == CLASS_QWEN2) {

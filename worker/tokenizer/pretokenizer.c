@@ -167,8 +167,8 @@ static bool read_byte_level(void *pretokenizer, json_t *component, struct error 
         add_step(pretokenizer,
                  (struct pretokenizer_step){.rewrite = spell_spaces, .metaspace = {" ", PREPEND_ALWAYS}});
     }
-    if (use_regex && !add_split(pretokenizer, pattern_from_expression(GPT2_WORDS, error), "Isolated",
-                                false, error)) {
+    if (use_regex &&
+        !add_split(pretokenizer, pattern_from_expression(GPT2_WORDS, error), "Isolated", false, error)) {
         return false;
     }
     add_step(pretokenizer, (struct pretokenizer_step){.rewrite = spell_bytes});

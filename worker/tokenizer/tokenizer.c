@@ -85,8 +85,9 @@ struct tokenizer *tokenizer_load(const struct checkpoint_source *source, struct 
     struct loading loading = {tokenizer, source, source->ops->has(source, FILE_TOKENIZER), .error = error};
     bool ok = read_tokenizer_json(&loading) &&
               tokenizer_config_read(&loading.tokenizer_config, source, error) &&
-              (read_parts(&loading) ||
-               name_file_in_error(&loading, loading.has_pipeline ? FILE_TOKENIZER : loading.has_ranks ? FILE_TIKTOKEN : FILE_VOCABULARY));
+              (read_parts(&loading) || name_file_in_error(&loading, loading.has_pipeline ? FILE_TOKENIZER
+                                                                    : loading.has_ranks  ? FILE_TIKTOKEN
+                                                                                         : FILE_VOCABULARY));
     tokenizer_json_free(&loading.tokenizer_json);
     tokenizer_config_free(&loading.tokenizer_config);
     if (!ok) {

@@ -176,7 +176,8 @@ static const struct gguf_name INTERLEAVED_NAMES[] = {
     }
 
 #define MAMBA(module)                                                                                        \
-    {"ssm_in", module ".in_proj"}, {"ssm_conv1d.weight", module ".conv1d.weight", GGUF_SQUEEZED}, {"ssm_conv1d", module ".conv1d"}, {"ssm_dt.bias", module ".dt_bias"},     \
+    {"ssm_in", module ".in_proj"}, {"ssm_conv1d.weight", module ".conv1d.weight", GGUF_SQUEEZED},            \
+        {"ssm_conv1d", module ".conv1d"}, {"ssm_dt.bias", module ".dt_bias"},                                \
         {"ssm_a", module ".A_log", GGUF_NEGATED_EXP}, {"ssm_d", module ".D", GGUF_FLATTENED},                \
         {"ssm_norm", module ".norm", GGUF_FLATTENED}, {                                                      \
         "ssm_out", module ".out_proj"                                                                        \
@@ -238,11 +239,13 @@ static const struct gguf_name GEMMA4_NAMES[] = {
 
 static const struct gguf_name GRANITE_NAMES[] = {
     MAMBA("mamba"),
-    EXPERTS("block_sparse_moe.router.layer", "block_sparse_moe.experts"),
-    SHARED_EXPERT("shared_mlp"),
-    {"ffn_gate", "shared_mlp.gate_proj"},
-    {"ffn_up", "shared_mlp.up_proj"},
-    {"ffn_down", "shared_mlp.down_proj"},
+    EXPERTS("block_sparse_moe.router", "block_sparse_moe.experts"),
+    {"ffn_gate_shexp", "shared_mlp.input_linear.gate"},
+    {"ffn_up_shexp", "shared_mlp.input_linear.up"},
+    {"ffn_down_shexp", "shared_mlp.output_linear"},
+    {"ffn_gate", "shared_mlp.input_linear.gate"},
+    {"ffn_up", "shared_mlp.input_linear.up"},
+    {"ffn_down", "shared_mlp.output_linear"},
     {0},
 };
 
@@ -316,12 +319,19 @@ static const struct gguf_name MLA_NAMES[] = {
         "{\"num_local_experts\": 0, \"shared_intermediate_size\": 0}", gguf_derive_granite
 
 static const struct gguf_architecture ARCHITECTURES[] = {
-    {"llama", "mixtral", {LOCAL_EXPERT_KEYS, MOE_KEYS}, {INTERLEAVED_NAMES, MIXTRAL_NAMES}, .has_experts = true},
+    {"llama",
+     "mixtral",
+     {LOCAL_EXPERT_KEYS, MOE_KEYS},
+     {INTERLEAVED_NAMES, MIXTRAL_NAMES},
+     .has_experts = true},
     {"llama", "llama", {0}, {INTERLEAVED_NAMES}},
     {"smollm3", "smollm3", {0}, {INTERLEAVED_NAMES}},
-    {"mistral3", "ministral3",
-     {KEYS({"rope.scaling.yarn_log_multiplier"}, {"attention.temperature_scale", "rope_scaling.llama_4_scaling_beta"})},
-     {INTERLEAVED_NAMES}, .derive = gguf_derive_ministral},
+    {"mistral3",
+     "ministral3",
+     {KEYS({"rope.scaling.yarn_log_multiplier"},
+           {"attention.temperature_scale", "rope_scaling.llama_4_scaling_beta"})},
+     {INTERLEAVED_NAMES},
+     .derive = gguf_derive_ministral},
     {"qwen2", "qwen2"},
     {"qwen3", "qwen3"},
     {"qwen3vl", "qwen3"},
@@ -330,19 +340,35 @@ static const struct gguf_architecture ARCHITECTURES[] = {
     {"qwen35", "qwen3_5_text", QWEN3_5},
     {"qwen35moe", "qwen3_5_moe_text", QWEN3_5},
     {"gemma3", "gemma3_text", {WINDOW_KEYS}, {CENTRED_NAMES}, .derive = gguf_derive_gemma3},
-    {"gemma4", "gemma4_text", {GEMMA4_KEYS, WINDOW_KEYS, MOE_KEYS}, {GEMMA4_NAMES}, .derive = gguf_derive_gemma4},
-    {"gpt-oss", "gpt_oss", {LOCAL_EXPERT_KEYS, WINDOW_KEYS, MOE_KEYS},
+    {"gemma4",
+     "gemma4_text",
+     {GEMMA4_KEYS, WINDOW_KEYS, MOE_KEYS},
+     {GEMMA4_NAMES},
+     .derive = gguf_derive_gemma4},
+    {"gpt-oss",
+     "gpt_oss",
+     {LOCAL_EXPERT_KEYS, WINDOW_KEYS, MOE_KEYS},
      {NAMES({"attn_sinks.weight", "self_attn.sinks"}, EXPERTS("mlp.router", "mlp.experts"))},
      .settings = "{\"rope_scaling\": {\"truncate\": false}}"},
-    {"glm4moe", "glm4_moe", {KEYS({"expert_count", "n_routed_experts"}), MOE_KEYS}, {MOE_NAMES}, .derive = gguf_derive_glm4},
-    {"deepseek2", "deepseek_v3", {DEEPSEEK_KEYS, MOE_KEYS}, {MLA_NAMES, MOE_NAMES},
+    {"glm4moe",
+     "glm4_moe",
+     {KEYS({"expert_count", "n_routed_experts"}), MOE_KEYS},
+     {MOE_NAMES},
+     .derive = gguf_derive_glm4},
+    {"deepseek2",
+     "deepseek_v3",
+     {DEEPSEEK_KEYS, MOE_KEYS},
+     {MLA_NAMES, MOE_NAMES},
      .settings = "{\"q_lora_rank\": null, \"norm_topk_prob\": false, \"n_group\": 1, \"topk_group\": 1}",
      .derive = gguf_derive_deepseek},
     {"minimax-m2", "minimax_m2", {LOCAL_EXPERT_KEYS, MOE_KEYS}, {MIXTRAL_NAMES}},
-    {"muse-glimmer", "muse_glimmer_text", {KEYS({"logit_scale", "output_multiplier"}), WINDOW_KEYS},
-     {NAMES({"output_norm", "model.norm"}, {"attn_gate", "self_attn.gate_proj"}, {"attn_q_norm", .change = GGUF_DROPPED},
-            {"attn_k_norm", .change = GGUF_DROPPED}),
-      INTERLEAVED_NAMES, CENTRED_NAMES}, .derive = gguf_derive_muse},
+    {"muse-glimmer",
+     "muse_glimmer_text",
+     {KEYS({"logit_scale", "output_multiplier"}), WINDOW_KEYS},
+     {NAMES({"output_norm", "model.norm"}, {"attn_gate", "self_attn.gate_proj"},
+            {"attn_q_norm", .change = GGUF_DROPPED}, {"attn_k_norm", .change = GGUF_DROPPED}),
+      INTERLEAVED_NAMES, CENTRED_NAMES},
+     .derive = gguf_derive_muse},
     {"nemotron_h", "nemotron_h", NEMOTRON},
     {"nemotron_h_moe", "nemotron_h", NEMOTRON},
     {"granite", "granite", {GRANITE_KEYS}, {INTERLEAVED_NAMES}, .derive = gguf_derive_granite},
@@ -351,18 +377,22 @@ static const struct gguf_architecture ARCHITECTURES[] = {
     {"lfm2", "lfm2", LFM2},
     {"lfm2moe", "lfm2_moe", LFM2},
     {"olmo2", "olmo3", {WINDOW_KEYS}, .settings = "{\"sliding_window\": null}"},
-    {"phi3", "phi3",
+    {"phi3",
+     "phi3",
      {KEYS({"rope.scaling.original_context_length", "original_max_position_embeddings"},
-           {"rope.scaling.attn_factor", "rope_scaling.attention_factor"}, {"attention.sliding_window", "sliding_window"})},
+           {"rope.scaling.attn_factor", "rope_scaling.attention_factor"},
+           {"attention.sliding_window", "sliding_window"})},
      {NAMES({"attn_qkv", "self_attn.qkv_proj"}, {"ffn_up", "mlp.gate_up_proj"},
             {"rope_factors_long", .change = GGUF_DROPPED}, {"rope_factors_short", .change = GGUF_DROPPED})},
      .derive = gguf_derive_phi3},
 };
 
-const struct gguf_architecture *gguf_architecture_find(const struct gguf_header *header, struct error *error) {
+const struct gguf_architecture *gguf_architecture_find(const struct gguf_header *header,
+                                                       struct error *error) {
     const char *kind = json_string_value(json_object_get(header->metadata, "general.type"));
     if (kind && strcmp(kind, "model") != 0) {
-        error_set(error, ERROR_SETUP, "its general.type is \"%.40s\"; give the file of a language model", kind);
+        error_set(error, ERROR_SETUP, "its general.type is \"%.40s\"; give the file of a language model",
+                  kind);
         return NULL;
     }
     const char *name = json_string_value(json_object_get(header->metadata, "general.architecture"));
@@ -391,7 +421,8 @@ const struct gguf_key *gguf_architecture_key(const struct gguf_architecture *arc
     return NULL;
 }
 
-const struct gguf_name *gguf_architecture_name(const struct gguf_architecture *architecture, const char *name) {
+const struct gguf_name *gguf_architecture_name(const struct gguf_architecture *architecture,
+                                               const char *name) {
     for (int table = 0; table <= GGUF_MAX_TABLES; table++) {
         const struct gguf_name *row = table < GGUF_MAX_TABLES ? architecture->names[table] : COMMON_NAMES;
         for (; row && row->gguf; row++) {

@@ -47,7 +47,8 @@ struct gguf_architecture {
     const struct gguf_name *names[GGUF_MAX_TABLES];
     const struct gguf_layer_type *layer_types;
     const char *settings; /* a JSON object of what the file's readers are left to know */
-    /* Adds the settings that are more than a key under another name. `keys` lack the architecture's prefix. */
+    /* Adds the settings that are more than a key under another name. `keys` lack the architecture's prefix.
+     */
     void (*derive)(json_t *config, json_t *keys, const struct gguf_header *header);
     const char *layers; /* what precedes a layer's number; NULL for "model.layers" */
     bool has_experts;   /* only for files with an expert_count; they come first where a name has two rows */
@@ -58,4 +59,5 @@ const struct gguf_architecture *gguf_architecture_find(const struct gguf_header 
 
 /* Both return NULL for what the architecture does not have. */
 const struct gguf_key *gguf_architecture_key(const struct gguf_architecture *architecture, const char *key);
-const struct gguf_name *gguf_architecture_name(const struct gguf_architecture *architecture, const char *name);
+const struct gguf_name *gguf_architecture_name(const struct gguf_architecture *architecture,
+                                               const char *name);

@@ -28,7 +28,8 @@ static void set_size(json_t *config, const char *key, int size) {
     json_object_set_new(config, key, json_integer(size));
 }
 
-static const struct gguf_tensor *find_in_layer(const struct gguf_header *header, int layer, const char *name) {
+static const struct gguf_tensor *find_in_layer(const struct gguf_header *header, int layer,
+                                               const char *name) {
     char whole[GGUF_NAME_SIZE];
     snprintf(whole, sizeof whole, "blk.%d.%s", layer, name);
     return gguf_header_find(header, whole);
@@ -54,8 +55,8 @@ static bool copy_keys(json_t *config, const struct gguf_architecture *architectu
     json_object_foreach (keys, key, value) {
         const struct gguf_key *row = gguf_architecture_key(architecture, key);
         if (!row || (row->setting && !common_value(value))) {
-            return error_set(error, ERROR_SETUP, "the setting %s.%s is not supported%s", architecture->name, key,
-                             row ? " where it differs between layers" : "");
+            return error_set(error, ERROR_SETUP, "the setting %s.%s is not supported%s", architecture->name,
+                             key, row ? " where it differs between layers" : "");
         }
         const char *dot = row->setting ? strchr(row->setting, '.') : NULL;
         if (row->setting) {
@@ -69,7 +70,8 @@ static bool copy_keys(json_t *config, const struct gguf_architecture *architectu
 /* A small f32 vector, as a new list. Before the file is downloaded, its values read as 1. */
 static json_t *read_factors(const struct gguf_tensor *tensor) {
     json_t *factors = json_array();
-    bool is_usable = tensor && tensor->type == GGML_F32 && tensor->rank == 1 && tensor->shape[0] <= MAX_FACTORS;
+    bool is_usable =
+        tensor && tensor->type == GGML_F32 && tensor->rank == 1 && tensor->shape[0] <= MAX_FACTORS;
     for (int i = 0; is_usable && i < tensor->shape[0]; i++) {
         struct cursor cursor = cursor_at(tensor->data, i * sizeof(float));
         float factor = gguf_take_float(&cursor);
@@ -85,16 +87,22 @@ static void add_rope(json_t *config, json_t *keys, const struct gguf_header *hea
         /* Llama 3's scaling is kept as its result. Early files have a linear factor with no type. */
         const struct gguf_tensor *factors = gguf_header_find(header, "rope_freqs.weight");
         bool is_linear = !type && json_number_value(json_object_get(scaling, "factor")) > 0;
-        json_object_set_new(scaling, "rope_type", json_string(factors ? "factors" : is_linear ? "linear" : "default"));
+        json_object_set_new(scaling, "rope_type",
+                            json_string(factors     ? "factors"
+                                        : is_linear ? "linear"
+                                                    : "default"));
         json_object_set_new(scaling, "factors", read_factors(factors));
     }
     json_object_set(scaling, "rope_theta", json_object_get(config, "rope_theta"));
     int head_size = size_at(config, "head_dim");
-    head_size = head_size > 0 ? head_size : size_at(config, "hidden_size") / MAX(size_at(config, "num_attention_heads"), 1);
+    head_size = head_size > 0
+                    ? head_size
+                    : size_at(config, "hidden_size") / MAX(size_at(config, "num_attention_heads"), 1);
     int rotated = size_at(keys, "rope.dimension_count");
     if (rotated > 0 && head_size > 0) {
         /* The reader multiplies and rounds down. */
-        json_object_set_new(config, "partial_rotary_factor", json_real(rotated == head_size ? 1 : (rotated + 0.5) / head_size));
+        json_object_set_new(config, "partial_rotary_factor",
+                            json_real(rotated == head_size ? 1 : (rotated + 0.5) / head_size));
     }
 }
 
@@ -109,7 +117,9 @@ static void add_layer_types(json_t *config, const struct gguf_architecture *arch
         }
         bool is_sliding = json_is_array(slides) ? json_is_true(json_array_get(slides, layer))
                                                 : size_of(slides) == 0 || (layer + 1) % size_of(slides) != 0;
-        json_array_append_new(types, json_string(row ? row->type : is_sliding ? "sliding_attention" : "full_attention"));
+        json_array_append_new(types, json_string(row          ? row->type
+                                                 : is_sliding ? "sliding_attention"
+                                                              : "full_attention"));
     }
     if (architecture->layer_types || slides) {
         json_object_set(config, "layer_types", types);
@@ -121,7 +131,8 @@ static void add_layer_types(json_t *config, const struct gguf_architecture *arch
 static void add_implied(json_t *config, const struct gguf_header *header) {
     const struct gguf_tensor *embeddings = gguf_header_find(header, "token_embd.weight");
     set_size(config, "vocab_size", embeddings ? embeddings->shape[0] : (int)header->lists[GGUF_TOKENS].count);
-    json_object_set_new(config, "tie_word_embeddings", json_boolean(!gguf_header_find(header, "output.weight")));
+    json_object_set_new(config, "tie_word_embeddings",
+                        json_boolean(!gguf_header_find(header, "output.weight")));
     json_object_set_new(config, "attention_bias", json_boolean(find_in_layer(header, 0, "attn_q.bias")));
 }
 
@@ -141,13 +152,15 @@ static json_t *own_keys(const struct gguf_architecture *architecture, const stru
 
 json_t *gguf_config_make(const struct gguf_architecture *architecture, const struct gguf_header *header,
                          struct error *error) {
-    json_t *config = json_pack("{ss, ss, s{}}", "model_type", architecture->model_type, "dtype", "bfloat16", SCALING);
+    json_t *config =
+        json_pack("{ss, ss, s{}}", "model_type", architecture->model_type, "dtype", "bfloat16", SCALING);
     json_t *known = json_loads(architecture->settings ? architecture->settings : "{}", 0, NULL);
     json_object_update(config, known);
     json_decref(known);
     json_t *keys = own_keys(architecture, header);
     if (copy_keys(config, architecture, keys, error)) {
-        set_size(config, "num_hidden_layers", size_at(keys, "block_count") - size_at(keys, "nextn_predict_layers"));
+        set_size(config, "num_hidden_layers",
+                 size_at(keys, "block_count") - size_at(keys, "nextn_predict_layers"));
         add_implied(config, header);
         add_rope(config, keys, header);
         add_layer_types(config, architecture, keys, header);
@@ -188,8 +201,10 @@ void gguf_derive_deepseek(json_t *config, json_t *keys, const struct gguf_header
     bool is_cut = json_object_get(keys, "attention.key_length_mla");
     int rope_size = size_at(keys, "rope.dimension_count");
     set_size(config, "qk_rope_head_dim", rope_size);
-    set_size(config, "qk_nope_head_dim", size_at(keys, is_cut ? "attention.key_length_mla" : "attention.key_length") - rope_size);
-    set_size(config, "v_head_dim", size_at(keys, is_cut ? "attention.value_length_mla" : "attention.value_length"));
+    set_size(config, "qk_nope_head_dim",
+             size_at(keys, is_cut ? "attention.key_length_mla" : "attention.key_length") - rope_size);
+    set_size(config, "v_head_dim",
+             size_at(keys, is_cut ? "attention.value_length_mla" : "attention.value_length"));
     set_size(config, "num_key_value_heads", size_at(config, "num_attention_heads"));
     json_object_del(config, "head_dim");
     json_object_del(config, "partial_rotary_factor");
@@ -233,7 +248,8 @@ void gguf_derive_gemma4(json_t *config, json_t *keys, const struct gguf_header *
     set_size(config, "num_global_key_value_heads", size_in_layer(keys, "attention.head_count_kv", full));
     set_size(config, "vocab_size_per_layer_input", size_at(config, "vocab_size"));
     json_object_set_new(config, "use_double_wide_mlp", json_boolean(last_mlp_size != mlp_size));
-    json_object_set_new(config, "attention_k_eq_v", json_boolean(!find_in_layer(header, (int)full, "attn_v.weight")));
+    json_object_set_new(config, "attention_k_eq_v",
+                        json_boolean(!find_in_layer(header, (int)full, "attn_v.weight")));
     json_object_set_new(config, "enable_moe_block", json_boolean(size_at(keys, "expert_count") > 0));
 
     /* The frequencies that do not turn are divided by 1e30. */
@@ -243,11 +259,12 @@ void gguf_derive_gemma4(json_t *config, json_t *keys, const struct gguf_header *
     while (json_number_value(json_array_get(factors, turning)) == 1) {
         turning++;
     }
-    json_object_set_new(config, "rope_parameters",
-                        json_pack("{s{ss, sO*, sf}, s{ss, sO*}}", "full_attention", "rope_type", "proportional",
-                                  "rope_theta", json_object_get(keys, "rope.freq_base"), "partial_rotary_factor",
-                                  (double)turning / (double)MAX(json_array_size(factors), 1), "sliding_attention",
-                                  "rope_type", "default", "rope_theta", json_object_get(keys, "rope.freq_base_swa")));
+    json_object_set_new(
+        config, "rope_parameters",
+        json_pack("{s{ss, sO*, sf}, s{ss, sO*}}", "full_attention", "rope_type", "proportional", "rope_theta",
+                  json_object_get(keys, "rope.freq_base"), "partial_rotary_factor",
+                  (double)turning / (double)MAX(json_array_size(factors), 1), "sliding_attention",
+                  "rope_type", "default", "rope_theta", json_object_get(keys, "rope.freq_base_swa")));
     json_object_del(config, SCALING);
     json_object_del(config, "partial_rotary_factor");
 }
@@ -264,7 +281,8 @@ void gguf_derive_granite(json_t *config, json_t *keys, const struct gguf_header 
     json_object_set_new(config, "position_embedding_type", json_string(has_rope ? "rope" : "nope"));
     if (size_at(keys, "ssm.state_size") > 0) {
         set_head_size(config, "mamba_d_head", keys);
-        set_size(config, "mamba_expand", size_at(keys, "ssm.inner_size") / MAX(size_at(config, "hidden_size"), 1));
+        set_size(config, "mamba_expand",
+                 size_at(keys, "ssm.inner_size") / MAX(size_at(config, "hidden_size"), 1));
     }
 }
 
@@ -285,9 +303,10 @@ void gguf_derive_nemotron(json_t *config, json_t *keys, const struct gguf_header
 void gguf_derive_phi3(json_t *config, json_t *keys, const struct gguf_header *header) {
     const struct gguf_tensor *factors = gguf_header_find(header, "rope_factors_long.weight");
     if (factors) {
-        json_object_update_new(json_object_get(config, SCALING),
-                               json_pack("{ss, so, so}", "rope_type", "longrope", "long_factor", read_factors(factors),
-                                         "short_factor", read_factors(gguf_header_find(header, "rope_factors_short.weight"))));
+        json_object_update_new(
+            json_object_get(config, SCALING),
+            json_pack("{ss, so, so}", "rope_type", "longrope", "long_factor", read_factors(factors),
+                      "short_factor", read_factors(gguf_header_find(header, "rope_factors_short.weight"))));
     }
     if (size_at(keys, "attention.sliding_window") == 0) {
         json_object_set_new(config, "sliding_window", json_null());

@@ -16,8 +16,8 @@ enum {
 /* The files beside a model that are for images or for drafting. */
 static const char *const OTHER_FILES[] = {"*mmproj*", "mtp-*", "*imatrix*"};
 
-/* The quantization that a model's first file is named for, as in NAME-Q4_K_M-00001-of-00002.gguf; empty for any
- * other file. "UD-" belongs to it: a repository may have both Q4_K_M and UD-Q4_K_M. */
+/* The quantization that a model's first file is named for, as in NAME-Q4_K_M-00001-of-00002.gguf; empty for
+ * any other file. "UD-" belongs to it: a repository may have both Q4_K_M and UD-Q4_K_M. */
 static struct byte_range quantization_of(const char *path) {
     const char *name = basename(path);
     bool is_split = gguf_part_count(name) > 1;
@@ -30,7 +30,9 @@ static struct byte_range quantization_of(const char *path) {
     while (start > 0 && name[start - 1] != '-' && name[start - 1] != '.') {
         start--;
     }
-    start -= start >= strlen("UD-") && strncmp(name + start - strlen("UD-"), "UD-", strlen("UD-")) == 0 ? strlen("UD-") : 0;
+    start -= start >= strlen("UD-") && strncmp(name + start - strlen("UD-"), "UD-", strlen("UD-")) == 0
+                 ? strlen("UD-")
+                 : 0;
     return (struct byte_range){name + start, end - start};
 }
 
@@ -80,10 +82,12 @@ static const char *choose(const json_t *names, const char *wanted, struct error 
     struct buffer offered = {0};
     for (size_t i = 0; i < json_array_size(names); i++) {
         const char *name = json_string_value(json_array_get(names, i));
-        struct byte_range own = hub_cache_takes_name(name, 2) ? quantization_of(name) : (struct byte_range){0};
+        struct byte_range own =
+            hub_cache_takes_name(name, 2) ? quantization_of(name) : (struct byte_range){0};
         if (own.size > 0 && found && is_wanted(name, wanted)) {
             buffer_free(&offered);
-            error_set(error, ERROR_SETUP, "it has both %s and %s; give one's name after the colon", basename(found), basename(name));
+            error_set(error, ERROR_SETUP, "it has both %s and %s; give one's name after the colon",
+                      basename(found), basename(name));
             return NULL;
         }
         found = own.size > 0 && is_wanted(name, wanted) ? name : found;
@@ -108,8 +112,8 @@ static bool has_whole_header(const struct buffer *start) {
 }
 
 /* A file that could not be run is refused after its first megabytes. */
-static bool check_headers(struct remote *remote, const struct hub_request *request, const struct remote_file *files,
-                          int count, struct error *error) {
+static bool check_headers(struct remote *remote, const struct hub_request *request,
+                          const struct remote_file *files, int count, struct error *error) {
     struct buffer *buffers = memory_new(count, sizeof *buffers);
     struct byte_range *starts = memory_new(count, sizeof *starts);
     bool valid = true;
@@ -117,7 +121,8 @@ static bool check_headers(struct remote *remote, const struct hub_request *reque
         valid = remote_read_start(remote, &files[part], &buffers[part], has_whole_header, error);
         starts[part] = (struct byte_range){buffer_text(&buffers[part]), buffers[part].length};
     }
-    struct checkpoint_source *source = valid ? gguf_source_of_starts(files->name, starts, count, error) : NULL;
+    struct checkpoint_source *source =
+        valid ? gguf_source_of_starts(files->name, starts, count, error) : NULL;
     valid = source && request->check(source, error);
     if (source) {
         source->ops->close(source);
@@ -130,15 +135,17 @@ static bool check_headers(struct remote *remote, const struct hub_request *reque
     return valid;
 }
 
-static bool fetch_parts(const struct hub_cache *cache, struct remote *remote, const struct hub_request *request,
-                        const char *first, const char *commit, struct error *error) {
+static bool fetch_parts(const struct hub_cache *cache, struct remote *remote,
+                        const struct hub_request *request, const char *first, const char *commit,
+                        struct error *error) {
     int count = gguf_part_count(first);
     struct remote_file *files = memory_new(count, sizeof *files);
     bool fetched = true;
     for (int part = 0; fetched && part < count; part++) {
         files[part].name = gguf_part_name(first, part);
         fetched = remote_describe(remote, &files[part], commit, error) &&
-                  (files[part].exists || error_set(error, ERROR_SETUP, "it has no %s on the hub", files[part].name));
+                  (files[part].exists ||
+                   error_set(error, ERROR_SETUP, "it has no %s on the hub", files[part].name));
     }
     fetched = fetched && (!request->check || check_headers(remote, request, files, count, error));
     for (int part = 0; part < count; part++) {

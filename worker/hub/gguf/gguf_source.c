@@ -26,7 +26,8 @@ char *gguf_part_name(const char *name, int part) {
     if (count == 1) {
         return memory_copy_text(name);
     }
-    return memory_format("%.*s-%05d-of-%05d.gguf", (int)(strlen(name) - strlen(PART_ENDING)), name, part + 1, count);
+    return memory_format("%.*s-%05d-of-%05d.gguf", (int)(strlen(name) - strlen(PART_ENDING)), name, part + 1,
+                         count);
 }
 
 /* NULL unless the file has it. */
@@ -108,17 +109,20 @@ static bool check_part(const struct gguf_header *header, int part, int count, st
     return (own_part == part && own_count == count) ||
            error_set(error, ERROR_SETUP,
                      "its name does not say that it is part %d of %d; keep a split model's files together, "
-                     "under their own names", (int)(uint16_t)own_part + 1, (int)(uint16_t)own_count);
+                     "under their own names",
+                     (int)(uint16_t)own_part + 1, (int)(uint16_t)own_count);
 }
 
-static bool add_part(struct gguf_header *whole, struct byte_range bytes, int part, int count, struct error *error) {
+static bool add_part(struct gguf_header *whole, struct byte_range bytes, int part, int count,
+                     struct error *error) {
     if (part == 0) {
         return gguf_header_read(whole, bytes, error) && check_part(whole, part, count, error);
     }
     struct gguf_header header = {0};
     bool valid = gguf_header_read(&header, bytes, error) && check_part(&header, part, count, error);
     for (size_t i = 0; valid && i < header.tensor_count; i++) {
-        whole->tensors = memory_grow(whole->tensors, &whole->tensor_capacity, whole->tensor_count + 1, sizeof *whole->tensors);
+        whole->tensors = memory_grow(whole->tensors, &whole->tensor_capacity, whole->tensor_count + 1,
+                                     sizeof *whole->tensors);
         whole->tensors[whole->tensor_count++] = header.tensors[i];
     }
     gguf_header_free(&header);
@@ -126,7 +130,8 @@ static bool add_part(struct gguf_header *whole, struct byte_range bytes, int par
 }
 
 /* With no `starts`, it maps the files. */
-static bool read_parts(struct gguf_source *gguf, const struct byte_range *starts, int count, struct error *error) {
+static bool read_parts(struct gguf_source *gguf, const struct byte_range *starts, int count,
+                       struct error *error) {
     gguf->files = starts ? NULL : memory_new(count, sizeof *gguf->files);
     bool valid = true;
     for (int part = 0; valid && part < count; part++) {
@@ -134,8 +139,8 @@ static bool read_parts(struct gguf_source *gguf, const struct byte_range *starts
         valid = starts || mapped_file_open(&gguf->files[gguf->file_count++], memory_copy_text(path), error);
         struct byte_range bytes = starts ? starts[part] : gguf->files[part].bytes;
         gguf->size += bytes.size;
-        valid = (valid && add_part(&gguf->header, bytes, part, count, error)) ||
-                error_prefix(error, "%s", path);
+        valid =
+            (valid && add_part(&gguf->header, bytes, part, count, error)) || error_prefix(error, "%s", path);
         free(path);
     }
     return valid;
@@ -144,7 +149,8 @@ static bool read_parts(struct gguf_source *gguf, const struct byte_range *starts
 static bool describe(struct gguf_source *gguf, struct error *error) {
     gguf->architecture = gguf_architecture_find(&gguf->header, error);
     gguf->config = gguf->architecture ? gguf_config_make(gguf->architecture, &gguf->header, error) : NULL;
-    return (gguf->config && gguf_tokenizer_check(&gguf->header, error)) || error_prefix(error, "%s", gguf->base.path);
+    return (gguf->config && gguf_tokenizer_check(&gguf->header, error)) ||
+           error_prefix(error, "%s", gguf->base.path);
 }
 
 struct checkpoint_source *gguf_source_of_starts(const char *path, const struct byte_range *starts, int count,

@@ -38,7 +38,11 @@ static const struct pipeline PIPELINES[] = {
     {"gpt2", {"gpt-2", "phi-2"}, {GPT2_WORDS}},
     {"gpt2", {"olmo", "mpt"}, {GPT2_WORDS}, .composes = true},
     {"gpt2", {"smollm", "starcoder", "refact", "command-r"}, {"\\p{N}", GPT2_WORDS}},
-    {"gpt2", {"llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2"}, {LLAMA3_WORDS}, true, .adds_start = true},
+    {"gpt2",
+     {"llama-bpe", "llama3", "llama-v3", "falcon3", "lfm2"},
+     {LLAMA3_WORDS},
+     true,
+     .adds_start = true},
     {"gpt2", {"glm4", "glm5"}, {LLAMA3_WORDS}, true},
     {"gpt2", {"dbrx", "smaug-bpe", "chatglm-bpe"}, {LLAMA3_WORDS}},
     {"gpt2", {"qwen2", "deepseek-r1-qwen"}, {QWEN2_WORDS}, .composes = true},
@@ -47,7 +51,9 @@ static const struct pipeline PIPELINES[] = {
     {"gpt2", {"minimax-m2"}, {GPT4O_WORDS}, .composes = true},
     {"gpt2", {"tekken", "pixtral"}, {TEKKEN_WORDS}, true, .adds_start = true},
     {"gpt2", {"kimi-k2"}, {KIMI_WORDS}, true},
-    {"gpt2", {"deepseek-v3"}, {"\\p{N}{1,3}", "[\\x{4e00}-\\x{9fa5}\\x{3040}-\\x{30ff}]+", DEEPSEEK_V3_WORDS}},
+    {"gpt2",
+     {"deepseek-v3"},
+     {"\\p{N}{1,3}", "[\\x{4e00}-\\x{9fa5}\\x{3040}-\\x{30ff}]+", DEEPSEEK_V3_WORDS}},
 };
 
 /* A file names one or two end tokens, where the checkpoint had more. Its readers are left to know these. */
@@ -57,8 +63,10 @@ static const char *const END_TOKENS[] = {
 };
 
 static const char *const SAMPLING_KEYS[][2] = {
-    {"general.sampling.temp", "temperature"}, {"general.sampling.top_k", "top_k"},
-    {"general.sampling.top_p", "top_p"},      {"general.sampling.min_p", "min_p"},
+    {"general.sampling.temp", "temperature"},
+    {"general.sampling.top_k", "top_k"},
+    {"general.sampling.top_p", "top_p"},
+    {"general.sampling.min_p", "min_p"},
     {"general.sampling.penalty_repeat", "repetition_penalty"},
 };
 
@@ -81,13 +89,15 @@ static bool flag_of(const struct gguf_header *header, const char *key, bool othe
 /* -1 if the file names none. */
 static int token_of(const struct gguf_header *header, const char *key) {
     const json_t *value = json_object_get(header->metadata, key);
-    bool exists = json_is_integer(value) && (size_t)json_integer_value(value) < header->lists[GGUF_TOKENS].count;
+    bool exists =
+        json_is_integer(value) && (size_t)json_integer_value(value) < header->lists[GGUF_TOKENS].count;
     return exists ? (int)json_integer_value(value) : -1;
 }
 
 static const struct pipeline *find_pipeline(const struct gguf_header *header) {
     const char *name = text_of(header, "tokenizer.ggml.pre");
-    for (const struct pipeline *pipeline = PIPELINES; pipeline < PIPELINES + COUNT_OF(PIPELINES); pipeline++) {
+    for (const struct pipeline *pipeline = PIPELINES; pipeline < PIPELINES + COUNT_OF(PIPELINES);
+         pipeline++) {
         bool is_named = !pipeline->names[0];
         for (const char *const *own = pipeline->names; *own; own++) {
             is_named |= strcmp(*own, name) == 0;
@@ -127,10 +137,11 @@ static bool check_strings(const struct gguf_list *list, const char *what, struct
 bool gguf_tokenizer_check(const struct gguf_header *header, struct error *error) {
     const struct gguf_list *lists = header->lists;
     if (!find_pipeline(header)) {
-        return error_set(error, ERROR_SETUP,
-                         "the tokenizer \"%.40s\" with tokenizer.ggml.pre \"%.40s\" is not supported; use the "
-                         "checkpoint that the file was made from",
-                         text_of(header, "tokenizer.ggml.model"), text_of(header, "tokenizer.ggml.pre"));
+        return error_set(
+            error, ERROR_SETUP,
+            "the tokenizer \"%.40s\" with tokenizer.ggml.pre \"%.40s\" is not supported; use the "
+            "checkpoint that the file was made from",
+            text_of(header, "tokenizer.ggml.model"), text_of(header, "tokenizer.ggml.pre"));
     }
     if (flag_of(header, "tokenizer.ggml.remove_extra_whitespaces", false)) {
         return error_set(error, ERROR_SETUP, "tokenizer.ggml.remove_extra_whitespaces is not supported");
@@ -138,9 +149,11 @@ bool gguf_tokenizer_check(const struct gguf_header *header, struct error *error)
     size_t count = lists[GGUF_TOKENS].count;
     if (count == 0 || lists[GGUF_TOKEN_TYPES].count != count ||
         (lists[GGUF_MERGES].count == 0 && lists[GGUF_SCORES].count != count)) {
-        return error_set(error, ERROR_SETUP, "its tokenizer must have tokens, their types, and merges or scores");
+        return error_set(error, ERROR_SETUP,
+                         "its tokenizer must have tokens, their types, and merges or scores");
     }
-    return check_strings(&lists[GGUF_TOKENS], "token", error) && check_strings(&lists[GGUF_MERGES], "merge", error);
+    return check_strings(&lists[GGUF_TOKENS], "token", error) &&
+           check_strings(&lists[GGUF_MERGES], "merge", error);
 }
 
 /* ---- tokenizer.json ---- */
@@ -246,17 +259,20 @@ static json_t *byte_level_steps(const struct pipeline *pipeline) {
         json_array_append_new(splits, json_pack("{ss, s{ss}, ss}", "type", "Split", "pattern", "Regex",
                                                 pipeline->patterns[i], "behavior", "Isolated"));
     }
-    json_array_append_new(
-        splits, json_pack("{ss, sb, sb}", "type", "ByteLevel", "add_prefix_space", false, "use_regex", false));
+    json_array_append_new(splits, json_pack("{ss, sb, sb}", "type", "ByteLevel", "add_prefix_space", false,
+                                            "use_regex", false));
     return json_pack("{so*, so, so}", "normalizer", pipeline->composes ? step("NFC") : NULL, "pre_tokenizer",
                      sequence("pretokenizers", splits), "decoder", step("ByteLevel"));
 }
 
 static json_t *sentencepiece_steps(bool adds_space) {
     json_t *prepend = adds_space ? json_pack("{ss, ss}", "type", "Prepend", "prepend", SPACE_MARK) : NULL;
-    json_t *strip = adds_space ? json_pack("{ss, ss, si, si}", "type", "Strip", "content", " ", "start", 1, "stop", 0) : NULL;
+    json_t *strip =
+        adds_space ? json_pack("{ss, ss, si, si}", "type", "Strip", "content", " ", "start", 1, "stop", 0)
+                   : NULL;
     return json_pack("{so, so}", "normalizer",
-                     sequence("normalizers", json_pack("[o*o]", prepend, replace(" ", SPACE_MARK))), "decoder",
+                     sequence("normalizers", json_pack("[o*o]", prepend, replace(" ", SPACE_MARK))),
+                     "decoder",
                      sequence("decoders", json_pack("[oooo*]", replace(SPACE_MARK, " "), step("ByteFallback"),
                                                     step("Fuse"), strip)));
 }
@@ -265,12 +281,14 @@ static void add_marker(json_t *postprocessor, const char *name, int id) {
     if (id >= 0) {
         json_array_append_new(json_object_get(postprocessor, "single"),
                               json_pack("{s{ss}}", "SpecialToken", "id", name));
-        json_object_set_new(json_object_get(postprocessor, "special_tokens"), name, json_pack("{s[i]}", "ids", id));
+        json_object_set_new(json_object_get(postprocessor, "special_tokens"), name,
+                            json_pack("{s[i]}", "ids", id));
     }
 }
 
 static json_t *postprocessor_of(const struct gguf_header *header, const struct pipeline *pipeline) {
-    json_t *postprocessor = json_pack("{ss, s[], s{}}", "type", "TemplateProcessing", "single", "special_tokens");
+    json_t *postprocessor =
+        json_pack("{ss, s[], s{}}", "type", "TemplateProcessing", "single", "special_tokens");
     if (flag_of(header, "tokenizer.ggml.add_bos_token", pipeline->adds_start)) {
         add_marker(postprocessor, "start", token_of(header, "tokenizer.ggml.bos_token_id"));
     }
@@ -286,8 +304,10 @@ void gguf_tokenizer_write(struct buffer *out, const struct gguf_header *header) 
     bool is_byte_level = pipeline->patterns[0];
     size_t count = header->lists[GGUF_TOKENS].count;
     struct token *tokens = read_tokens(header);
-    json_t *settings = is_byte_level ? byte_level_steps(pipeline)
-                                     : sentencepiece_steps(flag_of(header, "tokenizer.ggml.add_space_prefix", pipeline->adds_space));
+    json_t *settings =
+        is_byte_level
+            ? byte_level_steps(pipeline)
+            : sentencepiece_steps(flag_of(header, "tokenizer.ggml.add_space_prefix", pipeline->adds_space));
     json_object_set_new(settings, "added_tokens", added_tokens(header, tokens));
     json_object_set_new(settings, "post_processor", postprocessor_of(header, pipeline));
     json_text_append(out, settings);
@@ -321,7 +341,8 @@ json_t *gguf_tokenizer_config(const struct gguf_header *header) {
     for (size_t i = 0; i < COUNT_OF(NAMED); i++) {
         int id = token_of(header, NAMED[i][0]);
         if (id >= 0) {
-            json_object_set_new(config, NAMED[i][1], json_stringn(tokens[id].text.data, tokens[id].text.size));
+            json_object_set_new(config, NAMED[i][1],
+                                json_stringn(tokens[id].text.data, tokens[id].text.size));
         }
     }
     free(tokens);
@@ -347,7 +368,8 @@ json_t *gguf_generation_config(const struct gguf_header *header) {
     struct token *tokens = read_tokens(header);
     for (int id = 0; id < (int)header->lists[GGUF_TOKENS].count; id++) {
         bool is_marker = tokens[id].type == TOKEN_CONTROL || tokens[id].type == TOKEN_USER_DEFINED;
-        if (id == named[0] || id == named[1] || id == named[2] || (is_marker && ends_answers(header, &tokens[id]))) {
+        if (id == named[0] || id == named[1] || id == named[2] ||
+            (is_marker && ends_answers(header, &tokens[id]))) {
             json_array_append_new(ends, json_integer(id));
         }
     }

@@ -95,7 +95,8 @@ static json_t *list_to_json(const struct gguf_list *list, enum gguf_type type) {
     return items;
 }
 
-static bool read_array(struct gguf_header *header, struct cursor *cursor, const char *key, struct error *error) {
+static bool read_array(struct gguf_header *header, struct cursor *cursor, const char *key,
+                       struct error *error) {
     uint64_t type = cursor_number(cursor, sizeof(uint32_t));
     uint64_t count = cursor_number(cursor, sizeof(uint64_t));
     if (type >= GGUF_TYPE_COUNT || type == GGUF_ARRAY || count > MAX_LIST_ITEMS) {
@@ -105,7 +106,8 @@ static bool read_array(struct gguf_header *header, struct cursor *cursor, const 
     for (int i = 0; i < GGUF_LIST_COUNT; i++) {
         if (strcmp(key, LISTS[i].key) == 0) {
             header->lists[i] = list;
-            return type == LISTS[i].type || error_set(error, ERROR_SETUP, "%s has items of the wrong type", key);
+            return type == LISTS[i].type ||
+                   error_set(error, ERROR_SETUP, "%s has items of the wrong type", key);
         }
     }
     json_object_set_new(header->metadata, key, list_to_json(&list, type));
@@ -159,7 +161,8 @@ static bool read_tensor(struct gguf_header *header, struct cursor *cursor, struc
     }
     tensor->type = (uint32_t)cursor_number(cursor, sizeof(uint32_t));
     tensor->data.size = cursor_number(cursor, sizeof(uint64_t));
-    return valid || error_set(error, ERROR_SETUP, "tensor %s has an impossible shape" FETCH_AGAIN, tensor->name);
+    return valid ||
+           error_set(error, ERROR_SETUP, "tensor %s has an impossible shape" FETCH_AGAIN, tensor->name);
 }
 
 static bool place_tensors(struct gguf_header *header, struct byte_range file, size_t header_size,
@@ -189,8 +192,9 @@ static bool read_header(struct gguf_header *header, struct cursor *cursor, struc
     }
     uint64_t tensor_count = cursor_number(cursor, sizeof(uint64_t));
     uint64_t key_count = cursor_number(cursor, sizeof(uint64_t));
-    bool valid = (tensor_count <= MAX_TENSORS && key_count <= MAX_KEYS) ||
-                 error_set(error, ERROR_SETUP, "it has more than %d tensors or %d keys", MAX_TENSORS, MAX_KEYS);
+    bool valid =
+        (tensor_count <= MAX_TENSORS && key_count <= MAX_KEYS) ||
+        error_set(error, ERROR_SETUP, "it has more than %d tensors or %d keys", MAX_TENSORS, MAX_KEYS);
     for (size_t i = 0; valid && i < key_count; i++) {
         valid = read_member(header, cursor, error);
     }

@@ -52,7 +52,8 @@ struct gguf_tensor {
     uint32_t type;             /* ggml's number for it */
     int rank;
     int shape[GGUF_MAX_AXES]; /* outermost first, as transformers has it; the file lists them backwards */
-    /* From its first byte to the end of what was read. Its size goes by its type, so the caller checks that. */
+    /* From its first byte to the end of what was read. Its size goes by its type, so the caller checks that.
+     */
     struct byte_range data;
 };
 
@@ -84,5 +85,6 @@ static inline float gguf_take_float(struct cursor *cursor) {
     return value;
 }
 
-/* The shortest decimal that rounds to `value`: 1e-05, as the checkpoint's config had it. Null if not finite. */
+/* The shortest decimal that rounds to `value`: 1e-05, as the checkpoint's config had it. Null if not finite.
+ */
 json_t *gguf_float_to_json(float value);

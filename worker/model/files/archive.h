@@ -2,9 +2,9 @@
  * in memory twice. */
 #pragma once
 
+#include "base/cursor.h"
 #include "base/error.h"
 #include "base/map.h"
-#include "base/cursor.h"
 
 bool archive_is_zip(struct byte_range file);
 

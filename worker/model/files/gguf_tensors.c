@@ -11,7 +11,8 @@ struct place {
 };
 
 static struct place place_of(const struct gguf_tensor *tensor) {
-    const char *number = strncmp(tensor->name, "blk.", strlen("blk.")) == 0 ? tensor->name + strlen("blk.") : "";
+    const char *number =
+        strncmp(tensor->name, "blk.", strlen("blk.")) == 0 ? tensor->name + strlen("blk.") : "";
     size_t digits = strspn(number, "0123456789");
     if (digits == 0 || digits > 4 || number[digits] != '.') {
         return (struct place){-1, tensor->name};
@@ -55,7 +56,8 @@ static bool find_row(const struct gguf_name **row, const struct gguf_source *sou
     struct place place = place_of(tensor);
     *row = NULL;
     if (place.layer >= setting_of(source, "num_hidden_layers") &&
-        place.layer < setting_of(source, "num_hidden_layers") + setting_of(source, "num_nextn_predict_layers")) {
+        place.layer <
+            setting_of(source, "num_hidden_layers") + setting_of(source, "num_nextn_predict_layers")) {
         return true;
     }
     const struct gguf_name *found = gguf_architecture_name(source->architecture, place.name);
@@ -115,7 +117,8 @@ static bool restore_vector(struct stored_tensor *tensor, enum gguf_change change
     return true;
 }
 
-static bool restore_row_order(struct stored_tensor *tensor, const struct gguf_source *source, struct error *error) {
+static bool restore_row_order(struct stored_tensor *tensor, const struct gguf_source *source,
+                              struct error *error) {
     json_int_t head_size = setting_of(source, "head_dim");
     if (head_size <= 0) {
         head_size = setting_of(source, "hidden_size") / MAX(setting_of(source, "num_attention_heads"), 1);
@@ -138,7 +141,8 @@ static bool restore_row_order(struct stored_tensor *tensor, const struct gguf_so
 }
 
 /* From `keys` [heads, rank, key size] and the layer's values [heads, value size, rank]. */
-static bool join_mla_heads(struct stored_tensor *keys, const struct gguf_source *source, int layer, struct error *error) {
+static bool join_mla_heads(struct stored_tensor *keys, const struct gguf_source *source, int layer,
+                           struct error *error) {
     char name[GGUF_NAME_SIZE];
     snprintf(name, sizeof name, "blk.%d.attn_v_b.weight", layer);
     const struct gguf_tensor *found = gguf_header_find(&source->header, name);
@@ -150,8 +154,8 @@ static bool join_mla_heads(struct stored_tensor *keys, const struct gguf_source 
     size_t rank = keys->shape[1];
     size_t key_size = keys->shape[2];
     size_t value_size = values.shape[1];
-    if (keys->rank != 3 || values.rank != 3 || values.shape[0] != keys->shape[0] || values.shape[2] != keys->shape[1] ||
-        heads * (key_size + value_size) > INT32_MAX) {
+    if (keys->rank != 3 || values.rank != 3 || values.shape[0] != keys->shape[0] ||
+        values.shape[2] != keys->shape[1] || heads * (key_size + value_size) > INT32_MAX) {
         return error_set(error, ERROR_SETUP, "tensor %s does not match the layer's attn_k_b", name);
     }
     float *key_values = decode(keys, error);
@@ -164,7 +168,8 @@ static bool join_mla_heads(struct stored_tensor *keys, const struct gguf_source 
             for (size_t i = 0; i < key_size * rank; i++) {
                 out[i] = key_values[(head * rank + i % rank) * key_size + i / rank];
             }
-            memcpy(out + key_size * rank, value_values + head * value_size * rank, value_size * rank * sizeof *out);
+            memcpy(out + key_size * rank, value_values + head * value_size * rank,
+                   value_size * rank * sizeof *out);
         }
         replace_with_floats(keys, joined, rows * rank);
         keys->rank = 2;
@@ -175,8 +180,8 @@ static bool join_mla_heads(struct stored_tensor *keys, const struct gguf_source 
     return keys->copy != NULL;
 }
 
-static bool restore(struct stored_tensor *tensor, enum gguf_change change, const struct gguf_source *source, int layer,
-                    struct error *error) {
+static bool restore(struct stored_tensor *tensor, enum gguf_change change, const struct gguf_source *source,
+                    int layer, struct error *error) {
     switch (change) {
     case GGUF_FLATTENED:
     case GGUF_NEGATED_EXP:
@@ -198,8 +203,8 @@ static bool restore(struct stored_tensor *tensor, enum gguf_change change, const
     }
 }
 
-static bool add_tensor(struct stored_list *list, const struct gguf_source *source, const struct gguf_tensor *tensor,
-                       const struct gguf_name *row, struct error *error) {
+static bool add_tensor(struct stored_list *list, const struct gguf_source *source,
+                       const struct gguf_tensor *tensor, const struct gguf_name *row, struct error *error) {
     struct place place = place_of(tensor);
     struct stored_tensor restored;
     if (!view(&restored, tensor, error) || !restore(&restored, row->change, source, place.layer, error)) {

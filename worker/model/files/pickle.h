@@ -2,8 +2,8 @@
  * call stays a record of what would have been called with what. */
 #pragma once
 
-#include "base/error.h"
 #include "base/cursor.h"
+#include "base/error.h"
 
 enum pickle_kind {
     PICKLE_NONE,
