@@ -1,6 +1,7 @@
 """Each architecture, as llama.cpp's converter writes it, must give the logits of its checkpoint."""
 
 import importlib
+import json
 import sys
 
 import pytest
@@ -53,9 +54,9 @@ def convert(converter, folder):
     model = getattr(model, "impl", model)
     model.set_vocab = lambda: add_tokenizer(model.gguf_writer, folder / "none", model.hparams["vocab_size"])
     if "gemma" in kind.__name__.lower():
-        (folder / "tokenizer.json").write_text(
-            str({"model": {"vocab": [0] * model.hparams["vocab_size"]}, "added_tokens": []}).replace("'", '"')
-        )
+        # It cuts the embeddings to the tokenizer's size.
+        tokenizer = {"model": {"vocab": [0] * model.hparams["vocab_size"]}, "added_tokens": []}
+        (folder / "tokenizer.json").write_text(json.dumps(tokenizer))
     model.write()
     return folder / "model.gguf"
 

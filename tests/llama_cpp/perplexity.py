@@ -19,8 +19,8 @@ CONTEXT = 512
 TEXT = "\n".join(topics[name] for name in ["objects", "types", "execmodel", "compound"]).strip()
 TYPES = ["BF16", "F16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "MXFP4"]
 K_QUANTS = ["Q2_K", "Q3_K_M", "Q4_K_S", "Q4_K_M", "Q5_K_M", "Q6_K", "IQ4_XS"]
-# The model, and the chunks of the text to run. The small model's rows are too short for most K-quants' blocks, so
-# llama-quantize falls back to other types.
+# The model, and the chunks of the text to run. The small model's rows are too short for most K-quants'
+# blocks, so llama-quantize falls back to other types.
 CASES = [
     *(("HuggingFaceTB/SmolLM2-135M-Instruct", 16, kind) for kind in [*TYPES, "Q4_K_M"]),
     *(("HuggingFaceTB/SmolLM2-1.7B-Instruct", 6, kind) for kind in K_QUANTS),

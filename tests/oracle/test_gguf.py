@@ -1,4 +1,4 @@
-"""GGUF files as checkpoints. tests/llama_cpp/ has every architecture and type, as llama.cpp itself writes them."""
+"""GGUF files as checkpoints. tests/llama_cpp/ has every architecture and type, from llama.cpp itself."""
 
 import gguf
 import numpy as np
@@ -94,12 +94,8 @@ def test_a_damaged_file_is_refused(build, tiny, tmp_path, damage, message):
         our_logits(build, path, TOKENS)
 
 
-@pytest.fixture(scope="module")
-def real_gguf(model_dir, tmp_path_factory):
-    return write_gguf(model_dir, tmp_path_factory.mktemp("real") / "SmolLM2-Q8_0.gguf", TYPES.Q8_0)
-
-
-def test_the_files_tokenizer_is_the_checkpoints(build, model_dir, real_gguf):
+def test_the_files_tokenizer_is_the_checkpoints(build, model_dir, tmp_path):
+    real_gguf = write_gguf(model_dir, tmp_path / "m.gguf", TYPES.F16)
     texts = [*TEXTS, "<|im_start|>user\nHi<|im_end|>"]
     theirs = Tokenizer.from_file(str(model_dir / "tokenizer.json"))
     replies = ask_tokenizer(
