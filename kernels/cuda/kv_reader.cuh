@@ -35,15 +35,15 @@ template <class Tile, int PARTS> struct kv_reader {
         int first_chunk = threadIdx.x % LANES;
         int slot_chunks = PARTS * arguments.head_chunks;
         int in_block = (position + first_row) & ((1 << arguments.layer.block_shift) - 1);
-        const uint4 *from = (const uint4 *)arguments.layer.entry(blockIdx.x, MAX(block, 0), in_block) +
-                            part * arguments.head_chunks;
+        const uint4 *from = (const uint4 *)arguments.layer.entry(blockIdx.x, MAX(block, 0), in_block);
         int rows_left = block == NO_BLOCK ? 0 : end_position - position - first_row;
         UNROLLED
         for (int row = 0; row < PAGE_POSITIONS; row += PAGE_THREADS / LANES) {
             UNROLLED
             for (int chunk = 0; chunk < Tile::CHUNKS; chunk += LANES) {
                 bool in_head = first_chunk + chunk < arguments.head_chunks;
-                unsigned offset = row * slot_chunks + (in_head ? first_chunk + chunk : 0);
+                unsigned offset =
+                    row * slot_chunks + part * arguments.head_chunks + (in_head ? first_chunk + chunk : 0);
                 cp_async(to.place(row, first_row, first_chunk, chunk), from + offset,
                          in_head && row < rows_left);
             }

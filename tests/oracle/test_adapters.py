@@ -90,6 +90,7 @@ def check_named(build, base, folders, expected):
         ("llama", {}, [EVERYTHING, ODD_RANK, PATTERNS, HEAD]),
         ("qwen2", {"tie_word_embeddings": True}, [HEAD, EVERYTHING]),
         ("gemma3_text", {}, [EVERYTHING]),
+        ("gemma4", {}, [EVERYTHING]),
         ("phi3", {}, [EVERYTHING]),
         ("opt", {}, [EVERYTHING]),
         ("gpt2", {}, [EVERYTHING | {"fan_in_fan_out": True}]),

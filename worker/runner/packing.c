@@ -14,9 +14,26 @@ bool packing_is_done(const struct packing *packing) {
     return packing->next == packing->plan.count;
 }
 
+/* A step reads only its own tokens' rows of a table, so the system's page cache may keep just those. */
+static bool stays_mapped(const struct planned_weight *item) {
+    return item->is_mapped && item->mapping.role == ROLE_TABLE;
+}
+
 static void find_next(struct packing *packing) {
-    while (!packing_is_done(packing) && !packing->plan.items[packing->next].is_mapped) {
-        packing->next++;
+    for (; !packing_is_done(packing); packing->next++) {
+        const struct planned_weight *item = &packing->plan.items[packing->next];
+        if (stays_mapped(item)) {
+            packing->keeps_files = true;
+            loader_release(item);
+        } else if (item->is_mapped) {
+            return;
+        }
+    }
+}
+
+static void finish(struct packing *packing) {
+    if (!packing->keeps_files) {
+        packing_close(packing);
     }
 }
 
@@ -25,7 +42,7 @@ void packing_begin(struct packing *packing, struct backend *backend) {
     packing->since_ms = clock_monotonic_ms();
     find_next(packing);
     if (packing_is_done(packing)) {
-        packing_close(packing);
+        finish(packing);
     }
 }
 
@@ -66,9 +83,10 @@ static bool pack_for(struct packing *packing, int64_t duration_us, struct error 
         return false;
     }
     if (packing_is_done(packing)) {
-        log_info("packed the weights %" PRId64 " ms after loading, and closed their files",
-                 clock_monotonic_ms() - packing->since_ms);
-        packing_close(packing);
+        log_info("packed the weights %" PRId64 " ms after loading, and %s",
+                 clock_monotonic_ms() - packing->since_ms,
+                 packing->keeps_files ? "left a table of embeddings in its file" : "closed their files");
+        finish(packing);
     }
     return true;
 }

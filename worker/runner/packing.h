@@ -1,16 +1,18 @@
 /* Packing after the start. The first steps read matrices from the checkpoint's mapped files, more slowly and
- * to the same bits. Between steps the back end copies them into its own layout, and then the files close. */
+ * to the same bits. Between steps the back end copies them into its own layout, and then the files close,
+ * unless they have a weight of ROLE_TABLE, which is never copied. */
 #pragma once
 
 #include "model/weight_plan.h"
 
 /* Zeroed, but for the `plan` that model_load has filled. */
 struct packing {
-    struct weight_plan plan; /* zeroed once all is packed */
+    struct weight_plan plan; /* zeroed once the files are closed */
     struct backend *backend;
     size_t next;       /* the first of the plan's items that is still mapped */
     int64_t earned_us; /* for packing_catch_up; the owner adds what steps take */
     int64_t since_ms;
+    bool keeps_files;
 };
 
 void packing_begin(struct packing *packing, struct backend *backend);

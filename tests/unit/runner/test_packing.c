@@ -131,12 +131,33 @@ static void a_replaced_file_does_no_harm(void **state) {
     forward_rig_close(model);
 }
 
+static void a_table_stays_in_its_file_which_is_still_watched(void **state) {
+    struct packing packing = {0};
+    struct model *model = open_model(*state, &packing, QUANTIZATION_NONE);
+    float *expected = run(model);
+    assert_int_equal(packing.plan.items[0].mapping.role, ROLE_EMBEDDINGS);
+    packing.plan.items[0].mapping.role = ROLE_TABLE;
+    packing_begin(&packing, model_backend(model));
+    struct error error;
+    while (!packing_is_done(&packing)) {
+        assert_true(packing_do_piece(&packing, &error));
+    }
+    assert_true(tiny_model_is_mapped(*state));
+    assert_logits(model, expected);
+    folder_put_text(*state, "model.safetensors", "");
+    assert_false(packing_check_files(&packing, &error));
+    free(expected);
+    forward_rig_close(model);
+    packing_close(&packing);
+}
+
 #define WITH_A_MODEL(test) cmocka_unit_test_setup_teardown(test, write_model, folder_tear_down)
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         WITH_A_MODEL(the_logits_and_the_fingerprint_are_the_same_at_every_stage),
         WITH_A_MODEL(only_steps_with_outputs_earn_time_for_packing),
+        WITH_A_MODEL(a_table_stays_in_its_file_which_is_still_watched),
         WITH_A_MODEL(matrices_that_are_quantized_at_load_need_no_files),
         WITH_A_MODEL(a_truncated_file_is_an_error_before_it_is_read),
         WITH_A_MODEL(a_replaced_file_does_no_harm),
