@@ -68,3 +68,27 @@ void tensor_read_row(float *out, const struct tensor *tensor, int row) {
         }
     }
 }
+
+bool tensors_are_alike(const struct tensor *left, const struct tensor *right) {
+    const struct weight_format *format = &WEIGHT_FORMATS[left->dtype];
+    if (!format->is_quantized) {
+        return !WEIGHT_FORMATS[right->dtype].is_quantized;
+    }
+    if (left->dtype != right->dtype || (!format->layout && left->quantization.group != right->quantization.group)) {
+        return false;
+    }
+    const int32_t *left_order = left->quantization.columns;
+    const int32_t *right_order = right->quantization.columns;
+    if (!left_order || !right_order) {
+        return left_order == right_order;
+    }
+    return memcmp(left_order, right_order, left->columns * sizeof *left_order) == 0;
+}
+
+int tensors_count_alike(const struct tensor *tensors, int count) {
+    int alike = 1;
+    while (alike < count && tensors_are_alike(tensors, tensors + alike)) {
+        alike++;
+    }
+    return alike;
+}

@@ -15,6 +15,12 @@ struct quantization {
     const int32_t *columns; /* column c multiplies input columns[c]; NULL for c itself. Only with zeros */
 };
 
+/* A piece is a run of a matrix's parts that are alike. See enum weight_kind. */
+enum {
+    MOST_PIECES = 4,
+    PIECE_ROWS = 32
+};
+
 /* A matrix in host memory, or a slice of one. `data` may have any alignment. */
 struct tensor {
     const void *data;
@@ -36,3 +42,9 @@ struct tensor tensor_slice_rows(const struct tensor *tensor, int first, int coun
 
 /* out [columns] = the values that a row stands for, in the inputs' order. */
 void tensor_read_row(float *out, const struct tensor *tensor, int row);
+
+/* Whether neither is quantized, or both are in one way: the same type, group and order of columns. */
+bool tensors_are_alike(const struct tensor *left, const struct tensor *right);
+
+/* How many of them, from the first on, are like the first. */
+int tensors_count_alike(const struct tensor *tensors, int count);

@@ -147,8 +147,11 @@ void matrix_read_row(float *out, const struct weight *matrix, int row) {
     }
     for (int run = 0; run < matrix_runs(matrix); run++) {
         const char *header = matrix_run_header(matrix, row / PANEL_WIDTH, run);
-        matrix->format->read_run(out + run * RUN_INPUTS, header,
+        matrix->format->read_run(out + run * RUN_INPUTS, matrix, header,
                                  (const uint8_t *)header + matrix_run_offset(matrix, run), row % PANEL_WIDTH,
                                  MIN(RUN_INPUTS, matrix->inputs - run * RUN_INPUTS));
+    }
+    for (int i = 0; matrix->has_row_scales && i < matrix->inputs; i++) {
+        out[i] *= matrix_row_scales(matrix, row / PANEL_WIDTH)[row % PANEL_WIDTH];
     }
 }

@@ -14,7 +14,9 @@
 enum {
     PANEL_VECTORS = 2,
     PANEL_WIDTH = PANEL_VECTORS * LANES,
-    RUN_INPUTS = INT8_GROUP
+    RUN_INPUTS = INT8_GROUP,
+    PLANE_BIT_BYTES = PANEL_WIDTH * RUN_INPUTS / 8, /* one bit of each element of a run */
+    MOST_TILE_ROWS = 32
 };
 
 /* What an adapter adds to one vector of a panel: some of a row's shrunk values, times pairs. */
@@ -36,14 +38,16 @@ typedef void panel_kernel(const struct panel_work *work, int rows);
 
 /* A weight format on the CPU, for one ISA. formats/panel_formats.h lists them. */
 struct panel_format {
-    size_t header_bytes; /* of a group; 0 if the format is not quantized */
+    size_t header_bytes; /* of a group. These two are 0 if the format is not quantized, or has a block_layout */
     size_t run_bytes;
-    bool quantizes_rows; /* `multiply` takes its rows as int8, and not as operands */
+    /* Unless 0, `multiply` takes up to `tile_rows` rows as runs of int8, and not as operands. */
+    size_t input_run_bytes;
+    int tile_rows;
 
     void (*pack)(const struct weight *matrix, int panel);
     panel_kernel *multiply;
     /* out [count] = one column of a run, scaled, for `embed`. NULL unless quantized and without zeros. */
-    void (*read_run)(float *out, const char *header, const uint8_t *run, int column, int count);
+    void (*read_run)(float *out, const struct weight *matrix, const char *header, const uint8_t *run, int column, int count);
     /* Decodes a panel to bf16 once, for many rows. NULL if `multiply` is always as fast without. */
     const bf16_pair *(*widen)(struct scratch *scratch, const struct weight *matrix, const char *panel);
 };
@@ -54,7 +58,11 @@ struct weight {
     int inputs;
     int panel_count;
     int head_panels;
+    enum dtype dtype;
     int group_runs;
+    size_t header_bytes; /* of a group */
+    size_t run_bytes; /* 0 if it is not quantized */
+    bool has_row_scales;
     size_t panel_bytes;
     char *panels;
     int packed_panels; /* the rest are still to be made from the parts, whose data is mapped until then */
@@ -63,6 +71,8 @@ struct weight {
     const int32_t *order;              /* [inputs] or NULL: the `columns` of struct quantization */
     struct adapter *adapters;          /* [1 + MAX_ADAPTERS] or NULL */
     const struct panel_format *format; /* a matrix's */
+    /* If its parts differ in format: a matrix for each run of alike parts, and it has no panels itself. */
+    const struct weight *pieces[MOST_PIECES];
     float *values;                     /* a vector's, with zeros up to a multiple of PANEL_WIDTH */
 };
 
@@ -72,7 +82,7 @@ static inline char *matrix_panel(const struct weight *matrix, int panel) {
 
 /* An unquantized WEIGHT_MATRIX ends with a panel of one vector if that is enough, as for most adapters. */
 static inline int matrix_panel_width(const struct weight *matrix, int panel) {
-    bool may_be_narrow = matrix->kind == WEIGHT_MATRIX && matrix->format->header_bytes == 0;
+    bool may_be_narrow = matrix->kind == WEIGHT_MATRIX && matrix->run_bytes == 0;
     return may_be_narrow && matrix->outputs - panel * PANEL_WIDTH <= LANES ? LANES : PANEL_WIDTH;
 }
 
@@ -81,7 +91,7 @@ static inline int matrix_runs(const struct weight *matrix) {
 }
 
 static inline size_t matrix_group_bytes(const struct weight *matrix) {
-    return matrix->format->header_bytes + matrix->group_runs * matrix->format->run_bytes;
+    return matrix->header_bytes + matrix->group_runs * matrix->run_bytes;
 }
 
 static inline char *matrix_run_header(const struct weight *matrix, int panel, int run) {
@@ -90,7 +100,30 @@ static inline char *matrix_run_header(const struct weight *matrix, int panel, in
 
 /* How far a run is past its header. */
 static inline size_t matrix_run_offset(const struct weight *matrix, int run) {
-    return matrix->format->header_bytes + run % matrix->group_runs * matrix->format->run_bytes;
+    return matrix->header_bytes + run % matrix->group_runs * matrix->run_bytes;
+}
+
+static inline float *matrix_row_scales(const struct weight *matrix, int panel) {
+    return (float *)matrix_panel(matrix, panel + 1) - PANEL_WIDTH;
+}
+
+/* The sizes of formats/panel_blocks.h. */
+
+/* The bytes of a group's multipliers. */
+ALWAYS_INLINE size_t multiplier_bytes(const struct block_layout *layout) {
+    return layout->multiplier == MULTIPLIER_NONE ? 0 : MAX(layout->factors, 1) * PANEL_WIDTH;
+}
+
+ALWAYS_INLINE size_t planes_offset(const struct weight_format *format) {
+    return RUN_INPUTS / format->group * multiplier_bytes(format->layout);
+}
+
+ALWAYS_INLINE size_t block_run_bytes(const struct weight_format *format) {
+    return planes_offset(format) + (format->layout->low.bits + format->layout->high.bits) * PLANE_BIT_BYTES;
+}
+
+ALWAYS_INLINE size_t block_header_bytes(const struct weight_format *format) {
+    return format->layout->factors * sizeof(uint16_t) * PANEL_WIDTH;
 }
 
 /* One row of a tensor. */

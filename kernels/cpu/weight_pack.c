@@ -7,14 +7,23 @@ static void shape_matrix(struct weight *matrix, const struct tensor *parts, int 
     }
     matrix->head_panels = divide_up(matrix->outputs, matrix->kind == WEIGHT_GATED ? LANES : PANEL_WIDTH);
     matrix->panel_count = matrix->head_panels * (matrix->kind == WEIGHT_HEADS ? part_count : 1);
-    if (!WEIGHT_FORMATS[parts->dtype].is_quantized) {
+}
+
+static void size_panels(struct weight *matrix) {
+    const struct weight_format *format = &WEIGHT_FORMATS[matrix->dtype];
+    if (!format->is_quantized) {
         matrix->panel_bytes = (size_t)matrix->inputs * PANEL_WIDTH * sizeof(uint16_t);
         return;
     }
-    matrix->group_runs = divide_up(parts->quantization.group, RUN_INPUTS);
+    for (int i = 0; format->layout && i < matrix->part_count; i++) {
+        matrix->has_row_scales |= matrix->parts[i].quantization.scales != NULL;
+    }
+    matrix->group_runs = divide_up(format->layout ? format->block_size : matrix->parts->quantization.group, RUN_INPUTS);
+    matrix->header_bytes = format->layout ? block_header_bytes(format) : matrix->format->header_bytes;
+    matrix->run_bytes = format->layout ? block_run_bytes(format) : matrix->format->run_bytes;
     int runs = matrix_runs(matrix);
-    matrix->panel_bytes =
-        divide_up(runs, matrix->group_runs) * matrix->format->header_bytes + runs * matrix->format->run_bytes;
+    matrix->panel_bytes = divide_up(runs, matrix->group_runs) * matrix->header_bytes + runs * matrix->run_bytes +
+                          (matrix->has_row_scales ? PANEL_WIDTH * sizeof(float) : 0);
 }
 
 static bool keep_order(struct weight *matrix, struct arena *arena, const int32_t *order,
@@ -40,10 +49,12 @@ struct weight *weight_map(struct weight_packer *packer, struct arena *panel_aren
         return NULL;
     }
     matrix->kind = kind;
+    matrix->dtype = parts->dtype;
     matrix->format = packer->isa->formats[parts->dtype];
     matrix->parts = memcpy(matrix + 1, parts, part_count * sizeof *parts);
     matrix->part_count = part_count;
     shape_matrix(matrix, parts, part_count);
+    size_panels(matrix);
     if (parts->quantization.columns && !keep_order(matrix, arena, parts->quantization.columns, error)) {
         return NULL;
     }
@@ -85,6 +96,30 @@ static bool pack_vector(struct weight *vector, struct arena *arena, const struct
     return true;
 }
 
+static struct weight *pack_matrix(struct weight_packer *packer, enum weight_kind kind, const struct tensor *parts,
+                           int part_count, struct error *error) {
+    struct weight *matrix = weight_map(packer, &packer->arena, kind, parts, part_count, error);
+    while (matrix && matrix->packed_panels < matrix->panel_count) {
+        weight_pack_more(matrix, &packer->arena, packer->threads);
+    }
+    return matrix;
+}
+
+static bool pack_pieces(struct weight *whole, struct weight_packer *packer, const struct tensor *parts,
+                        int part_count, struct error *error) {
+    whole->kind = WEIGHT_MATRIX;
+    shape_matrix(whole, parts, part_count);
+    for (int piece = 0, first = 0; first < part_count; piece++) {
+        int count = tensors_count_alike(parts + first, part_count - first);
+        whole->pieces[piece] = pack_matrix(packer, WEIGHT_MATRIX, parts + first, count, error);
+        if (!whole->pieces[piece]) {
+            return false;
+        }
+        first += count;
+    }
+    return true;
+}
+
 struct weight *weight_pack(struct weight_packer *packer, enum weight_kind kind, const struct tensor *parts,
                            int part_count, struct error *error) {
     struct arena *arena = &packer->arena;
@@ -92,11 +127,11 @@ struct weight *weight_pack(struct weight_packer *packer, enum weight_kind kind, 
         struct weight *vector = arena_take(arena, sizeof *vector, error);
         return vector && pack_vector(vector, arena, parts, part_count, error) ? vector : NULL;
     }
-    struct weight *matrix = weight_map(packer, arena, kind, parts, part_count, error);
-    while (matrix && matrix->packed_panels < matrix->panel_count) {
-        weight_pack_more(matrix, arena, packer->threads);
+    if (tensors_count_alike(parts, part_count) < part_count) {
+        struct weight *whole = arena_take(arena, sizeof *whole, error);
+        return whole && pack_pieces(whole, packer, parts, part_count, error) ? whole : NULL;
     }
-    return matrix;
+    return pack_matrix(packer, kind, parts, part_count, error);
 }
 
 /* Packs a LoRA adapter's terms: every `a` as one matrix, and the `b`s in slices that match the panels of the

@@ -33,33 +33,32 @@ ALWAYS_INLINE vec vec_magnitude(vec value) {
     return vec_max(value, vec_sub(vec_all(0), value));
 }
 
-ALWAYS_INLINE void quantize_run(struct byte_run *run, vec low, vec high) {
-    float range = vec_largest(vec_max(vec_magnitude(low), vec_magnitude(high)));
+/* Leaves the whole numbers in `bytes`, and in `low` and `high` too. Returns their scale. */
+ALWAYS_INLINE float round_run(int8_t *bytes, vec *low, vec *high) {
+    float range = vec_largest(vec_max(vec_magnitude(*low), vec_magnitude(*high)));
     range = range > SMALLEST_RUN_RANGE ? range : SMALLEST_RUN_RANGE;
     vec inverse = vec_all(INT8_MAX / range);
     vec rounder = vec_all(INTEGER_ROUNDER);
-    low = vec_fma(low, inverse, rounder);
-    high = vec_fma(high, inverse, rounder);
-    vec_store_low_bytes(run->bytes, low);
-    vec_store_low_bytes(run->bytes + LANES, high);
-    float total = vec_sum(vec_add(vec_sub(low, rounder), vec_sub(high, rounder)));
-    uint32_t whole_total = math_bits(total + INTEGER_ROUNDER) - math_bits(INTEGER_ROUNDER);
-    run->start = whole_total * (uint32_t)(BYTE_DOT_BIAS - BYTE_BIAS);
-    /* If any value is not finite the total is NaN, and so must the matmul be. */
-    run->scale = range * (1.0F / INT8_MAX) + total * 0;
+    *low = vec_fma(*low, inverse, rounder);
+    *high = vec_fma(*high, inverse, rounder);
+    vec_store_low_bytes(bytes, *low);
+    vec_store_low_bytes(bytes + LANES, *high);
+    *low = vec_sub(*low, rounder);
+    *high = vec_sub(*high, rounder);
+    return range * (1.0F / INT8_MAX);
 }
 
-/* Its runs go `stride` apart. */
-static void quantize_row(struct byte_run *runs, int stride, const operand *row, int inputs) {
-    int first = 0;
-    for (; first + RUN_INPUTS <= inputs; first += RUN_INPUTS, runs += stride) {
-        quantize_run(runs, vec_load_operands(row + first), vec_load_operands(row + first + LANES));
-    }
-    if (first < inputs) {
-        operand padded[RUN_INPUTS] = {0};
-        memcpy(padded, row + first, (inputs - first) * sizeof *row);
-        quantize_run(runs, vec_load_operands(padded), vec_load_operands(padded + LANES));
-    }
+/* Unlike a cast, it takes NaN. */
+ALWAYS_INLINE uint32_t whole_number(float value) {
+    return math_bits(value + INTEGER_ROUNDER) - math_bits(INTEGER_ROUNDER);
+}
+
+ALWAYS_INLINE void quantize_run(struct byte_run *run, vec low, vec high) {
+    float scale = round_run(run->bytes, &low, &high);
+    float total = vec_sum(vec_add(low, high));
+    run->start = whole_number(total) * (uint32_t)(BYTE_DOT_BIAS - BYTE_BIAS);
+    /* If any value is not finite the total is NaN, and so must the matmul be. */
+    run->scale = scale + total * 0;
 }
 
 ALWAYS_INLINE vec scales_of(const char *header, enum dtype dtype, int vector) {
@@ -210,7 +209,8 @@ static void pack_int4(const struct weight *matrix, int panel) {
     pack_groups(matrix, panel, DTYPE_U4, pack_int4_scale, pack_int_run);
 }
 
-static void read_int8_run(float *out, const char *header, const uint8_t *run, int column, int count) {
+static void read_int8_run(float *out, const struct weight *matrix, const char *header, const uint8_t *run, int column, int count) {
+    (void)matrix;
     float scale = math_from_bf16(((const uint16_t *)header)[int8_scale_index(column)]);
     for (int i = 0; i < count; i++) {
         int biased = run[(i / STEP_INPUTS * PANEL_WIDTH + column) * STEP_INPUTS + i % STEP_INPUTS];
@@ -221,7 +221,8 @@ static void read_int8_run(float *out, const char *header, const uint8_t *run, in
 static const struct panel_format PANEL_INT8 = {
     .header_bytes = INT8_HEADER_BYTES,
     .run_bytes = INT8_RUN_BYTES,
-    .quantizes_rows = true,
+    .input_run_bytes = sizeof(struct byte_run),
+    .tile_rows = BYTE_TILE_ROWS,
     .pack = pack_int8,
     .multiply = multiply_int8,
     .read_run = read_int8_run,
@@ -230,7 +231,8 @@ static const struct panel_format PANEL_INT8 = {
 static const struct panel_format PANEL_INT4 = {
     .header_bytes = INT4_HEADER_BYTES,
     .run_bytes = INT4_RUN_BYTES,
-    .quantizes_rows = true,
+    .input_run_bytes = sizeof(struct byte_run),
+    .tile_rows = BYTE_TILE_ROWS,
     .pack = pack_int4,
     .multiply = multiply_int4,
 };

@@ -28,6 +28,8 @@ struct row_block {
     int first_row;
     int rows;
     int tiles;
+    const struct weight *weight; /* the gemm's, or the piece of it that has the panel at hand */
+    int first_panel; /* of that piece */
 };
 
 static int first_row_of_tile(const struct row_block *block, int tile) {
@@ -63,22 +65,44 @@ static const operand *put_in_order(operand *ordered, const operand *row, const s
     return ordered;
 }
 
+ALWAYS_INLINE void quantize_operands(void *run, const operand *from, const struct weight_format *format) {
+    if (format->layout) {
+        quantize_block_run(run, vec_load_operands(from), vec_load_operands(from + LANES), format);
+    } else {
+        quantize_run(run, vec_load_operands(from), vec_load_operands(from + LANES));
+    }
+}
+
+/* Its runs go `stride` bytes apart. */
+static void quantize_row(char *runs, size_t stride, const operand *row, const struct weight *weight) {
+    const struct weight_format *format = &WEIGHT_FORMATS[weight->dtype];
+    int inputs = weight->inputs;
+    int first = 0;
+    for (; first + RUN_INPUTS <= inputs; first += RUN_INPUTS, runs += stride) {
+        quantize_operands(runs, row + first, format);
+    }
+    if (first < inputs) {
+        operand padded[RUN_INPUTS] = {0};
+        memcpy(padded, row + first, (inputs - first) * sizeof *row);
+        quantize_operands(runs, padded, format);
+    }
+}
+
 static void *quantize_block(struct scratch *scratch, const struct row_block *block) {
-    const struct weight *weight = block->gemm->weight;
-    size_t runs = matrix_runs(weight);
-    size_t all_runs = block->rows * runs;
-    struct byte_run *copy = scratch_take(scratch, all_runs * sizeof *copy + weight->inputs * sizeof(operand));
-    operand *ordered = (operand *)(copy + all_runs);
-    struct byte_run *next = copy;
+    const struct weight *weight = block->weight;
+    size_t run_bytes = weight->format->input_run_bytes;
+    size_t row_bytes = matrix_runs(weight) * run_bytes;
+    char *copy = scratch_take(scratch, block->rows * row_bytes + weight->inputs * sizeof(operand));
+    operand *ordered = (operand *)(copy + block->rows * row_bytes);
+    char *next = copy;
     for (int tile = 0; tile < block->tiles; tile++) {
         int first = first_row_of_tile(block, tile);
         int rows = first_row_of_tile(block, tile + 1) - first;
         for (int row = 0; row < rows; row++) {
             const operand *in = input_row(block->gemm, first + row);
-            quantize_row(next + row, rows, weight->order ? put_in_order(ordered, in, weight) : in,
-                         weight->inputs);
+            quantize_row(next + row * run_bytes, rows * run_bytes, weight->order ? put_in_order(ordered, in, weight) : in, weight);
         }
-        next += rows * runs;
+        next += rows * row_bytes;
     }
     return copy;
 }
@@ -90,7 +114,7 @@ static const char *rows_of_block(const struct row_block *block, struct gemm_scra
     if (own->loop != loop || own->first_item != first_item) {
         own->loop = loop;
         own->first_item = first_item;
-        if (gemm->weight->format->quantizes_rows) {
+        if (block->weight->format->input_run_bytes > 0) {
             own->rows = quantize_block(&own->copy, block);
         } else {
             own->rows = gemm->sources ? gather_block(&own->copy, block) : fetch_block(block);
@@ -101,7 +125,7 @@ static const char *rows_of_block(const struct row_block *block, struct gemm_scra
 
 /* The work of a block's first tile. */
 static struct panel_work begin_panel(const struct row_block *block, struct gemm_scratch *own, int panel) {
-    const struct weight *weight = block->gemm->weight;
+    const struct weight *weight = block->weight;
     struct panel_work work = {.in_stride = block->gemm->in.stride,
                               .inputs = weight->inputs,
                               .weight = weight,
@@ -129,19 +153,19 @@ static const float *terms_of_block(const struct row_block *block, struct gemm_sc
 static void multiply_block(const struct row_block *block, struct gemm_scratch *own, const char *in,
                            int panel) {
     const struct gemm *gemm = block->gemm;
-    const struct weight *weight = gemm->weight;
+    const struct weight *weight = block->weight;
     int head = weight->kind == WEIGHT_HEADS ? panel / weight->head_panels : 0;
     in += head * sizeof(operand) * weight->inputs;
-    size_t row_bytes = weight->format->quantizes_rows ? matrix_runs(weight) * sizeof(struct byte_run)
-                                                      : gemm->in.stride * sizeof(operand);
+    size_t run_bytes = weight->format->input_run_bytes;
+    size_t row_bytes = run_bytes > 0 ? matrix_runs(weight) * run_bytes : gemm->in.stride * sizeof(operand);
     size_t tile_share = roundup(weight->panel_bytes / block->tiles, sizeof(bf16_pair));
     const float *terms = gemm->lora_shrink ? terms_of_block(block, own, panel) : NULL;
-    struct panel_work work = begin_panel(block, own, panel);
-    _Alignas(LINE_BYTES) float sums[TILE_ROWS * PANEL_WIDTH];
+    struct panel_work work = begin_panel(block, own, panel - block->first_panel);
+    _Alignas(LINE_BYTES) float sums[MOST_TILE_ROWS * PANEL_WIDTH];
     work.sums = sums;
     /* The table has multiply_bf16 too, but one row on one thread measures 5% slower through it. */
-    panel_kernel *kernel = matrix_panel_width(weight, panel) == LANES ? multiply_narrow
-                           : weight->format->header_bytes == 0        ? multiply_bf16
+    panel_kernel *kernel = matrix_panel_width(weight, panel - block->first_panel) == LANES ? multiply_narrow
+                           : weight->run_bytes == 0        ? multiply_bf16
                                                                       : weight->format->multiply;
     int first_row = block->first_row;
     struct output output = output_of_panel(gemm, panel, head);
@@ -171,10 +195,18 @@ static const struct gemm *gemm_of_item(const struct gemm_loop *loop, int item) {
 }
 
 static int count_tiles(const struct weight *weight, int rows) {
-    if (weight->format->quantizes_rows) {
-        return divide_up(rows, BYTE_TILE_ROWS);
+    if (weight->format->tile_rows > 0) {
+        return divide_up(rows, weight->format->tile_rows);
     }
     return MAX(rows / BEST_TILE_ROWS, divide_up(rows, TILE_ROWS));
+}
+
+static void find_piece(struct row_block *block, int panel) {
+    const struct weight *const *piece = block->gemm->weight->pieces;
+    for (; *piece && panel >= block->first_panel + (*piece)->panel_count; piece++) {
+        block->first_panel += (*piece)->panel_count;
+    }
+    block->weight = *piece ? *piece : block->gemm->weight;
 }
 
 static void multiply_item(const void *task, int item, int thread) {
@@ -184,9 +216,10 @@ static void multiply_item(const void *task, int item, int thread) {
     int panel = (item - gemm->first_item) % gemm->weight->panel_count;
     struct row_block block = {gemm, part_start(gemm->rows, gemm->block_count, index)};
     block.rows = part_start(gemm->rows, gemm->block_count, index + 1) - block.first_row;
-    block.tiles = count_tiles(gemm->weight, block.rows);
+    find_piece(&block, panel);
+    block.tiles = count_tiles(block.weight, block.rows);
     struct gemm_scratch *own = &loop->thread_scratch[thread];
-    multiply_block(&block, own, rows_of_block(&block, own, loop->number, item - panel), panel);
+    multiply_block(&block, own, rows_of_block(&block, own, loop->number, item - panel + block.first_panel), panel);
 }
 
 /* `sharers` is how many threads the matmul has to itself. */

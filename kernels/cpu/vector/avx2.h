@@ -175,10 +175,8 @@ ALWAYS_INLINE words words_shift_right(words value, int bits) {
 }
 
 /* Sums of two products saturate at 16 bits, which magnitudes of up to 128 never reach. */
-ALWAYS_INLINE __m256i half_byte_dot(__m256i sum, __m256i bytes, __m256i repeated) {
-    __m256i centred = _mm256_xor_si256(bytes, _mm256_set1_epi8(INT8_MIN));
-    __m256i twos = _mm256_maddubs_epi16(_mm256_abs_epi8(centred), _mm256_sign_epi8(repeated, centred));
-    sum = _mm256_add_epi32(sum, _mm256_madd_epi16(twos, _mm256_set1_epi16(1)));
+ALWAYS_INLINE __m256i half_small_dot(__m256i sum, __m256i bytes, __m256i repeated) {
+    sum = _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(bytes, repeated), _mm256_set1_epi16(1)));
 #ifndef __clang__
     /* Without this, gcc reorders the additions, and runs out of registers. */
     __asm__("" : "+x"(sum));
@@ -186,12 +184,45 @@ ALWAYS_INLINE __m256i half_byte_dot(__m256i sum, __m256i bytes, __m256i repeated
     return sum;
 }
 
-ALWAYS_INLINE words words_dot(words sum, words bytes, const int8_t *four) {
+ALWAYS_INLINE __m256i half_byte_dot(__m256i sum, __m256i bytes, __m256i repeated) {
+    __m256i centred = _mm256_xor_si256(bytes, _mm256_set1_epi8(INT8_MIN));
+    return half_small_dot(sum, _mm256_abs_epi8(centred), _mm256_sign_epi8(repeated, centred));
+}
+
+ALWAYS_INLINE __m256i half_repeat(const int8_t *four) {
     int32_t word;
     memcpy(&word, four, sizeof word);
-    __m256i repeated = _mm256_set1_epi32(word);
+    return _mm256_set1_epi32(word);
+}
+
+ALWAYS_INLINE words words_dot(words sum, words bytes, const int8_t *four) {
+    __m256i repeated = half_repeat(four);
     return (words){half_byte_dot(sum.low, bytes.low, repeated),
                    half_byte_dot(sum.high, bytes.high, repeated)};
+}
+
+ALWAYS_INLINE words words_dot_small(words sum, words bytes, const int8_t *four) {
+    __m256i repeated = half_repeat(four);
+    return (words){half_small_dot(sum.low, bytes.low, repeated),
+                   half_small_dot(sum.high, bytes.high, repeated)};
+}
+
+ALWAYS_INLINE words words_or(words left, words right) {
+    return (words){_mm256_or_si256(left.low, right.low), _mm256_or_si256(left.high, right.high)};
+}
+
+ALWAYS_INLINE words words_look_up(words indices, const uint8_t *table) {
+    __m256i twice = _mm256_broadcastsi128_si256(_mm_loadu_si128((const __m128i *)table));
+    return (words){_mm256_shuffle_epi8(twice, indices.low), _mm256_shuffle_epi8(twice, indices.high)};
+}
+
+ALWAYS_INLINE words words_load_bytes(const void *from) {
+    return (words){_mm256_cvtepi8_epi32(_mm_loadu_si64(from)),
+                   _mm256_cvtepi8_epi32(_mm_loadu_si64((const char *)from + HALF_LANES))};
+}
+
+ALWAYS_INLINE vec vec_load_f16(const void *from) {
+    return (vec){_mm256_cvtph_ps(_mm_loadu_si128(from)), _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)from + 1))};
 }
 
 ALWAYS_INLINE vec vec_of_bits(words bits) {

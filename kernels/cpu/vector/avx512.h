@@ -141,6 +141,26 @@ ALWAYS_INLINE words words_dot(words sum, words bytes, const int8_t *four) {
     return _mm512_dpbusd_epi32(sum, bytes, words_all(word));
 }
 
+ALWAYS_INLINE words words_dot_small(words sum, words bytes, const int8_t *four) {
+    return words_dot(sum, bytes, four);
+}
+
+ALWAYS_INLINE words words_or(words left, words right) {
+    return _mm512_or_si512(left, right);
+}
+
+ALWAYS_INLINE words words_look_up(words indices, const uint8_t *table) {
+    return _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128((const __m128i *)table)), indices);
+}
+
+ALWAYS_INLINE words words_load_bytes(const void *from) {
+    return _mm512_cvtepi8_epi32(_mm_loadu_si128(from));
+}
+
+ALWAYS_INLINE vec vec_load_f16(const void *from) {
+    return _mm512_cvtph_ps(_mm256_loadu_si256(from));
+}
+
 ALWAYS_INLINE vec vec_of_bits(words bits) {
     return _mm512_castsi512_ps(bits);
 }

@@ -65,16 +65,42 @@ ALWAYS_INLINE words words_shift_right(words value, int bits) {
 
 /* SDOT takes signed bytes on both sides. Given its intrinsic, gcc copies the sums between registers. */
 ALWAYS_INLINE uint32x4_t quarter_byte_dot(uint32x4_t sum, uint32x4_t bytes, float four) {
-    __asm__("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sum) : "w"(bytes ^ 0x80808080U), "w"(four));
+    __asm__("sdot %0.4s, %1.16b, %2.4b[0]" : "+w"(sum) : "w"(bytes), "w"(four));
     return sum;
 }
 
-ALWAYS_INLINE words words_dot(words sum, words bytes, const int8_t *four) {
+ALWAYS_INLINE words words_dot_small(words sum, words bytes, const int8_t *four) {
     /* A float goes straight to a vector register. Unless it is volatile, gcc keeps every one that it has
      * read for the other half of the panel, and runs out of registers. */
     typedef float __attribute__((may_alias, aligned(1))) four_bytes;
     float loaded = *(const volatile four_bytes *)four;
     EACH_QUARTER(words, quarter_byte_dot(sum.quarters[q], bytes.quarters[q], loaded));
+}
+
+ALWAYS_INLINE words words_centred(words bytes) {
+    EACH_QUARTER(words, bytes.quarters[q] ^ 0x80808080U);
+}
+
+ALWAYS_INLINE words words_dot(words sum, words bytes, const int8_t *four) {
+    return words_dot_small(sum, words_centred(bytes), four);
+}
+
+ALWAYS_INLINE words words_or(words left, words right) {
+    EACH_QUARTER(words, left.quarters[q] | right.quarters[q]);
+}
+
+ALWAYS_INLINE words words_look_up(words indices, const uint8_t *table) {
+    EACH_QUARTER(words, vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(table), vreinterpretq_u8_u32(indices.quarters[q]))));
+}
+
+ALWAYS_INLINE words words_load_bytes(const void *from) {
+    int8x16_t bytes = vld1q_s8(from);
+    const int16x8_t halves[] = {vmovl_s8(vget_low_s8(bytes)), vmovl_high_s8(bytes)};
+    EACH_QUARTER(words, vreinterpretq_u32_s32(q % 2 ? vmovl_high_s16(halves[q / 2]) : vmovl_s16(vget_low_s16(halves[q / 2]))));
+}
+
+ALWAYS_INLINE vec vec_load_f16(const void *from) {
+    EACH_QUARTER(vec, vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8((const uint8_t *)from + q * sizeof(float16x4_t)))));
 }
 
 ALWAYS_INLINE words words_of_bits(vec value) {

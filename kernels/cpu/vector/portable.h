@@ -174,6 +174,40 @@ static inline words words_dot(words sum, words bytes, const int8_t *four) {
     return sum;
 }
 
+/* The same for bytes of up to 127, from which nothing is taken. */
+static inline words words_dot_small(words sum, words bytes, const int8_t *four) {
+    return words_dot(sum, bytes, four);
+}
+
+static inline words words_or(words left, words right) {
+    return left | right;
+}
+
+/* Each byte, of up to 15, becomes that entry of the table. */
+static inline words words_look_up(words indices, const uint8_t *table) {
+    uint8_t bytes[sizeof indices];
+    memcpy(bytes, &indices, sizeof bytes);
+    VECTORISED
+    for (size_t i = 0; i < sizeof bytes; i++) {
+        bytes[i] = table[bytes[i]];
+    }
+    return words_load(bytes);
+}
+
+/* A signed byte for each lane. */
+static inline words words_load_bytes(const void *from) {
+    words result = {0};
+    for (int i = 0; i < LANES; i++) {
+        result[i] = ((const int8_t *)from)[i];
+    }
+    return result;
+}
+
+/* Subnormals count. */
+static inline vec vec_load_f16(const void *from) {
+    EACH_LANE(math_from_f16(decode_half(from, i)));
+}
+
 static inline vec vec_of_bits(words bits) {
     return (vec)bits;
 }
