@@ -36,7 +36,9 @@
 #include "kernels/sample_row.h"
 #include "kernels/tensor.h"
 
-/* Quantized parts stay quantized, and then all of a weight's have one type, group and order of columns. */
+/* Quantized parts stay quantized. A weight's parts are all alike, as tensors_are_alike says, except that a
+ * WEIGHT_MATRIX for `matmul` may have up to MOST_PIECES runs of alike ones, which start at multiples of
+ * PIECE_ROWS and have no order of columns. */
 enum weight_kind {
     WEIGHT_VECTOR, /* the parts' elements end to end, kept as f32 */
     WEIGHT_MATRIX, /* [outputs, inputs]: the parts' rows one after another, rounded to the operand type */

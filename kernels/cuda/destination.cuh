@@ -19,6 +19,13 @@ struct destination {
     const float *bias; /* or NULL */
 };
 
+/* The columns from `first` on. */
+static inline destination destination_from(destination whole, int first) {
+    whole.data = (char *)whole.data + dtype_bytes(whole.type, first);
+    whole.bias = whole.bias ? whole.bias + first : NULL;
+    return whole;
+}
+
 /* How many of a bucket's rows are the batch's own. */
 DEVICE_FUNCTION int batch_rows(const device_batch *batch, extent extent) {
     return extent == EXTENT_ROWS ? batch->row_count : batch->output_count;

@@ -21,11 +21,12 @@ template <dtype OPERAND, dtype TYPE> struct embed_kernel {
             auto values = load_floats<2>(matrix.data, OPERAND, (size_t)row * matrix.inputs + 2 * pair);
             return {values.items[0], values.items[1]};
         } else {
-            packed_place place = matrix_pair_place<FORMAT>(matrix, row, 2 * pair);
-            uint32_t bits =
-                packed_format<FORMAT>::template unscaled_pair<DTYPE_BF16>(*place.word >> place.shift, 0);
-            float factor = widen(OPERAND, matrix.scales[matrix_group_place(matrix, row, 2 * pair)]);
-            return {math_from_bf16(bits) * factor, math_from_bf16(bits >> 16) * factor};
+            uint32_t bits = matrix_unscaled_pair<DTYPE_BF16, FORMAT>(matrix, row, 2 * pair);
+            size_t group = matrix_group_place(matrix, row, 2 * pair);
+            float factor = widen(OPERAND, matrix.scales[group]);
+            float2 values = {math_from_bf16(bits) * factor, math_from_bf16(bits >> 16) * factor};
+            float offset = widen(OPERAND, matrix_offset<FORMAT>(matrix, group));
+            return HAS_OFFSETS<FORMAT> ? float2{values.x + offset, values.y + offset} : values;
         }
     }
 

@@ -131,15 +131,18 @@ template <dtype OPERAND, dtype TYPE> struct dequantize_kernel {
     matrix_view matrix;
 
     DEVICE_FUNCTION uint4 chunk_at(int row, int column) const {
-        size_t group = matrix_group_place(matrix, row, column);
-        uint32_t zero = HAS_ZEROS<TYPE> ? matrix.zeros[group] : 0;
-        uint32_t pairs[4];
-        UNROLLED
-        for (int i = 0; i < 4; i++) {
-            packed_place place = matrix_pair_place<TYPE>(matrix, row, column + 2 * i);
-            pairs[i] = dequantize_pair<OPERAND, TYPE>(*place.word >> place.shift, zero, matrix.scales[group]);
+        if constexpr (TYPE == OPERAND) {
+            return ((const uint4 *)matrix.data)[((size_t)row * matrix.inputs + column) / CHUNK];
+        } else {
+            size_t group = matrix_group_place(matrix, row, column);
+            uint32_t pairs[4];
+            UNROLLED
+            for (int i = 0; i < 4; i++) {
+                pairs[i] = scale_pair<OPERAND>(matrix_unscaled_pair<OPERAND, TYPE>(matrix, row, column + 2 * i),
+                                               matrix.scales[group], matrix_offset<TYPE>(matrix, group));
+            }
+            return {pairs[0], pairs[1], pairs[2], pairs[3]};
         }
-        return {pairs[0], pairs[1], pairs[2], pairs[3]};
     }
 
     DEVICE_FUNCTION void run() const {
@@ -157,12 +160,12 @@ template <dtype OPERAND, dtype TYPE> struct dequantize_kernel {
 
 /* Writes a quantized matrix as a row-major one of operands, [rows, inputs]. */
 static void dequantize_matrix(gpu *gpu, void *out, const matrix_view *matrix) {
-    with_types(gpu, matrix->type, [&]<dtype OPERAND, dtype TYPE>() {
-        if constexpr (TYPE != OPERAND) {
+    matrix_each_piece(*matrix, [&](const matrix_view &piece, size_t first_row) {
+        with_types(gpu, piece.type, [&]<dtype OPERAND, dtype TYPE>() {
             using kernel = dequantize_kernel<OPERAND, TYPE>;
-            launch(gpu, dim3(matrix->rows / MMA_OUTPUTS, howmany(matrix->inputs, kernel::COLUMNS)),
-                   kernel{(uint4 *)out, *matrix});
-        }
+            launch(gpu, dim3(piece.rows / MMA_OUTPUTS, howmany(piece.inputs, kernel::COLUMNS)),
+                   kernel{(uint4 *)out + first_row * piece.inputs / CHUNK, piece});
+        });
     });
 }
 
@@ -193,8 +196,10 @@ bool gemm_multiply(gemm_state *state, const method *method, const destination &o
         gemv_arguments gemm = {out, (const uint16_t *)in, *matrix, rows};
         gemv_launch(state->gpu, &gemm);
     } else {
-        tiled_gemm gemm = tiled_gemm_dense(out, in, matrix, rows, (tile_rows)method->rows);
-        tiled_gemm_launch(state->gpu, &gemm);
+        matrix_each_piece(*matrix, [&](const matrix_view &piece, int first_row) {
+            tiled_gemm gemm = tiled_gemm_dense(destination_from(out, first_row), in, &piece, rows, (tile_rows)method->rows);
+            tiled_gemm_launch(state->gpu, &gemm);
+        });
     }
     return true;
 }

@@ -12,7 +12,6 @@
 #include "kernels/cuda/weight_tile.cuh"
 
 constexpr int STAGE_INPUTS = WARP * CHUNK;
-constexpr int STAGES = 6;
 constexpr int COPIERS = 2 * WARP; /* of each kind */
 constexpr int FIRST_WEIGHT_COPIER = ROW_THREADS - COPIERS;
 constexpr int FIRST_INPUT_COPIER = FIRST_WEIGHT_COPIER - COPIERS;
@@ -25,6 +24,7 @@ template <dtype OPERAND, dtype TYPE> struct gemv_kernel : gemv_arguments {
     static constexpr bool WAITS_ITSELF = true;
     static constexpr int OUTPUTS = MMA_OUTPUTS * 16 / ELEMENT_BITS<TYPE>; /* a stage has 8 KB of any type */
     static constexpr int SEGMENTS = STAGE_INPUTS / SEGMENT;
+    static constexpr int STAGES = TYPE == PACKED_PLANES ? 4 : 6; /* its second plane and its scales double a stage */
 
     /* The inputs follow, [stages, rows, STAGE_INPUTS]: a ring like the weights', or all of them if normed. */
     struct shared {
@@ -195,14 +195,14 @@ template <dtype OPERAND, dtype TYPE> struct gemv_kernel : gemv_arguments {
 
 bool gemv_can_norm(const gpu *gpu, const matrix_view *matrix, int rows) {
     size_t bytes = 0;
-    with_types(gpu, matrix->type, [&]<dtype OPERAND, dtype TYPE>() {
+    with_types(gpu, (matrix->pieces ? matrix->pieces : matrix)->type, [&]<dtype OPERAND, dtype TYPE>() {
         using kernel = gemv_kernel<OPERAND, TYPE>;
         bytes = sizeof(typename kernel::shared) + kernel::input_bytes(matrix->inputs, rows, true);
     });
     return bytes <= gpu->shared_bytes;
 }
 
-void gemv_launch(gpu *gpu, const gemv_arguments *arguments) {
+static void launch_piece(gpu *gpu, const gemv_arguments *arguments) {
     with_types(gpu, arguments->matrix.type, [&]<dtype OPERAND, dtype TYPE>() {
         using kernel = gemv_kernel<OPERAND, TYPE>;
         size_t input_bytes =
@@ -212,5 +212,14 @@ void gemv_launch(gpu *gpu, const gemv_arguments *arguments) {
         int tiles = howmany(arguments->matrix.rows, kernel::OUTPUTS);
         int rounds = howmany(tiles, MIN(fitting, BLOCKS_PER_SM) * gpu->sm_count);
         launch(gpu, howmany(tiles, rounds), kernel{*arguments}, input_bytes);
+    });
+}
+
+/* The first piece leaves the normed inputs for the others. */
+void gemv_launch(gpu *gpu, const gemv_arguments *arguments) {
+    matrix_each_piece(arguments->matrix, [&](const matrix_view &piece, int first_row) {
+        const gemv_arguments own = {destination_from(arguments->out, first_row), arguments->in, piece,
+                                    arguments->rows, first_row == 0 ? arguments->norm : norm_arguments{}};
+        launch_piece(gpu, &own);
     });
 }

@@ -107,6 +107,13 @@ template <dtype OPERAND> DEVICE_FUNCTION uint32_t fma_pairs(uint32_t a, uint32_t
     return pair;
 }
 
+/* Each of the four lowest nibbles of `picks`, which are under 8, picks one of the eight bytes. */
+DEVICE_FUNCTION uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t picks) {
+    uint32_t bytes;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(low), "r"(high), "r"(picks));
+    return bytes;
+}
+
 /* To the nearest, ties to even. */
 DEVICE_FUNCTION uint32_t round_pair(dtype operand, float low, float high) {
     uint32_t pair;

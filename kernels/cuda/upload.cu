@@ -42,7 +42,15 @@ template <class Item> struct as_it_is {
     }
 };
 
-/* An item is 8 columns, and a row has `row_items`. Words are shared between items, and start as zeros. */
+/* Words are shared between items, and start as zeros. */
+template <dtype TYPE>
+DEVICE_FUNCTION void put_pair(const matrix_view &matrix, int row, int column, uint32_t first, uint32_t second) {
+    constexpr uint32_t MASK = (1 << ELEMENT_BITS<TYPE>) - 1;
+    packed_place to = matrix_pair_place<TYPE>(matrix, row, column);
+    atomicAdd(const_cast<uint32_t *>(to.word), ((first & MASK) | (second & MASK) << 16) << to.index * ELEMENT_BITS<TYPE>);
+}
+
+/* An item is 8 columns, and a row has `row_items`. */
 template <dtype TYPE> struct as_packed {
     matrix_view matrix;
     int row_items;
@@ -50,20 +58,66 @@ template <dtype TYPE> struct as_packed {
     DEVICE_FUNCTION void operator()(void *, size_t place, const void *piece, int index) const {
         constexpr int bits = ELEMENT_BITS<TYPE>;
         uint64_t elements = bits == 4 ? ((const uint32_t *)piece)[index] : ((const uint64_t *)piece)[index];
-        uint32_t mask = (1 << bits) - 1;
         for (int column = 0; column < ITEM_COLUMNS; column += 2, elements >>= 2 * bits) {
-            packed_place to =
-                matrix_pair_place<TYPE>(matrix, place / row_items, place % row_items * ITEM_COLUMNS + column);
-            uint32_t pair = (elements & mask) | (elements >> bits & mask) << 16;
-            atomicAdd(const_cast<uint32_t *>(to.word), pair << to.shift);
+            put_pair<TYPE>(matrix, place / row_items, place % row_items * ITEM_COLUMNS + column, elements, elements >> bits);
         }
     }
 };
 
+/* An item is a block, and a row has `row_items`. */
+struct as_blocks {
+    matrix_view matrix;
+    int row_items;
+    block_layout layout;
+    int block_size;
+    int block_bytes;
+    dtype operand;
+    const float *row_scales; /* or NULL */
+
+    DEVICE_FUNCTION void put_elements(int row, int column, uint32_t first, uint32_t second) const {
+        if (matrix.type == DTYPE_I8) {
+            put_pair<DTYPE_I8>(matrix, row, column, first, second);
+        } else {
+            put_pair<PACKED_NIBBLES>(matrix, row, column, first, second);
+        }
+        if (matrix.high) {
+            int shift = first_high_bit(matrix.decoding, column / SEGMENT) + column % SEGMENT / 8 * 2;
+            atomicAdd(const_cast<uint32_t *>(matrix_high_word(matrix, row, column)), (first >> 4 | second >> 4 << 16) << shift);
+        }
+    }
+
+    DEVICE_FUNCTION void put_terms(int row, int column, const uint8_t *block, int group) const {
+        float row_scale = row_scales ? row_scales[row] : 1;
+        uint32_t terms = round_pair(operand, block_term(&layout, block, group, 0) * row_scale,
+                                    block_term(&layout, block, group, 1) * row_scale);
+        size_t place = matrix_group_place(matrix, row, column);
+        const_cast<uint16_t *>(matrix.scales)[place] = (uint16_t)terms;
+        if (matrix.offsets) {
+            const_cast<uint16_t *>(matrix.offsets)[place] = (uint16_t)(terms >> 16);
+        }
+    }
+
+    DEVICE_FUNCTION void operator()(void *, size_t place, const void *piece, int index) const {
+        const uint8_t *block = (const uint8_t *)piece + (size_t)index * block_bytes;
+        int row = place / row_items;
+        int first = place % row_items * block_size;
+        UNROLLED_BY(1)
+        for (int i = 0; i < MIN(block_size, matrix.inputs - first); i += 2) {
+            put_elements(row, first + i, block_bits(&layout, block, i), block_bits(&layout, block, i + 1));
+            if (i % matrix.group == 0) {
+                put_terms(row, first + i, block, i / matrix.group);
+            }
+        }
+    }
+};
+
+template <class Convert> constexpr int THREAD_ITEMS = 16;
+template <> constexpr int THREAD_ITEMS<as_blocks> = 1;
+
 /* A piece is the items from `first` of a source's rows laid end to end. */
 template <class Convert> struct convert_kernel {
     static constexpr int THREADS = 256;
-    static constexpr int ITEMS = 16 * THREADS;
+    static constexpr int ITEMS = THREAD_ITEMS<Convert> * THREADS;
 
     target to;
     const void *piece;
@@ -155,8 +209,23 @@ static void upload_quantized(gpu *gpu, staging *staging, const matrix_view *to, 
     upload_by_group(gpu, staging, to, to->zeros, place, given->zeros, from->rows, as_it_is<uint8_t>{});
 }
 
+/* `row_scales` has room for one for each row of the matrix. */
+static void upload_blocks(gpu *gpu, staging *staging, const matrix_view *to, row_place place, const tensor *from,
+                          float *row_scales) {
+    const weight_format *format = &WEIGHT_FORMATS[from->dtype];
+    const float *given = from->quantization.scales;
+    if (given) {
+        upload(gpu, staging, {row_scales, 1, 1, place}, {given, sizeof *given, from->rows, 1, sizeof *given}, as_it_is<float>{});
+    }
+    int row_items = howmany(from->columns, format->block_size);
+    upload(gpu, staging, {to->data, (size_t)row_items, 1, place},
+           {from->data, (size_t)format->block_bytes, from->rows, row_items, dtype_bytes(from->dtype, from->row_stride)},
+           as_blocks{*to, row_items, *format->layout, format->block_size, format->block_bytes, gpu->operand, given ? row_scales : NULL});
+}
+
 matrix_view matrix_new(gpu *gpu, dtype type, int rows, int inputs) {
-    int row_bytes = dtype_bytes(type, WEIGHT_FORMATS[type].is_quantized ? roundup(inputs, SEGMENT) : inputs);
+    const weight_format *format = &WEIGHT_FORMATS[type];
+    int row_bytes = format->layout ? roundup(inputs, SEGMENT) / 2 : dtype_bytes(type, format->is_quantized ? roundup(inputs, SEGMENT) : inputs);
     return {.data = (const uint8_t *)gpu_take_zeros(gpu, (size_t)rows * row_bytes),
             .type = type,
             .heads = 1,
@@ -182,6 +251,23 @@ static void add_quantization(gpu *gpu, staging *staging, matrix_view *matrix, co
     }
 }
 
+static void add_block_terms(gpu *gpu, matrix_view *matrix, const weight_format *format) {
+    const block_layout *layout = format->layout;
+    size_t bytes = (size_t)howmany(matrix->inputs, format->group) * matrix->rows * sizeof(uint16_t);
+    matrix->group = format->group;
+    matrix->scales = (const uint16_t *)gpu_take_zeros(gpu, bytes);
+    matrix->offsets = layout->factors > 1 ? (const uint16_t *)gpu_take_zeros(gpu, bytes) : NULL;
+    matrix->decoding.zero = layout->zero;
+    for (int i = 0; block_has_table(layout) && i < 16; i++) {
+        matrix->decoding.table[i / 4] |= (uint32_t)(uint8_t)block_element(layout, i) << i % 4 * 8;
+    }
+    if (layout->low.bits == 4 && layout->high.bits > 0) {
+        matrix->decoding.high_bits = layout->high.bits;
+        size_t chunks = (size_t)matrix->rows / MMA_OUTPUTS * matrix_high_chunks(*matrix);
+        matrix->high = (const uint4 *)gpu_take_zeros(gpu, chunks * sizeof(uint4));
+    }
+}
+
 static void upload_vector(gpu *gpu, staging *staging, weight *vector, const tensor *parts, int part_count) {
     vector->inputs = 1;
     for (int i = 0; i < part_count; i++) {
@@ -195,32 +281,62 @@ static void upload_vector(gpu *gpu, staging *staging, weight *vector, const tens
     }
 }
 
-static void upload_matrix(gpu *gpu, staging *staging, weight *matrix, const tensor *parts, int part_count) {
-    bool gated = matrix->kind == WEIGHT_GATED;
-    bool quantized = WEIGHT_FORMATS[parts->dtype].is_quantized;
-    matrix->inputs = parts->columns;
-    for (int i = 0; i < (gated ? 1 : part_count); i++) {
-        matrix->outputs += parts[i].rows;
-    }
-    matrix_view *view = &matrix->view;
-    *view = matrix_new(gpu, quantized ? parts->dtype : gpu->operand,
-                       (gated ? 2 : 1) * padded_width(matrix->outputs), matrix->inputs);
-    matrix->data = const_cast<uint8_t *>(view->data);
-    if (quantized) {
-        add_quantization(gpu, staging, view, &parts->quantization);
-    }
-    int first = 0;
+static int count_rows(const tensor *parts, int part_count) {
+    int rows = 0;
     for (int i = 0; i < part_count; i++) {
-        row_place place = gated ? row_place{0, true, i} : row_place{first};
-        with_types(gpu, view->type, [&]<dtype OPERAND, dtype TYPE>() {
-            if constexpr (TYPE == OPERAND) {
-                upload_rows(gpu, staging, view, place, 0, &parts[i]);
-            } else {
-                upload_quantized<TYPE>(gpu, staging, view, place, &parts[i]);
+        rows += parts[i].rows;
+    }
+    return rows;
+}
+
+static matrix_view upload_alike(gpu *gpu, staging *staging, bool gated, const tensor *parts, int part_count) {
+    const weight_format *format = &WEIGHT_FORMATS[parts->dtype];
+    int rows = gated ? 2 * padded_width(parts->rows) : padded_width(count_rows(parts, part_count));
+    matrix_view view = matrix_new(gpu, format->is_quantized ? packed_type(parts->dtype) : gpu->operand, rows, parts->columns);
+    if (format->layout) {
+        add_block_terms(gpu, &view, format);
+    } else if (format->is_quantized) {
+        add_quantization(gpu, staging, &view, &parts->quantization);
+    }
+    float *row_scales = NULL;
+    for (int i = 0; i < part_count; i++) {
+        row_place place = gated ? row_place{0, true, i} : row_place{count_rows(parts, i)};
+        if (format->layout && parts[i].quantization.scales && !row_scales) {
+            row_scales = gpu_new<float>(gpu, rows, MEMORY_WEIGHTS);
+        }
+        with_types(gpu, view.type, [&]<dtype OPERAND, dtype TYPE>() {
+            if (format->layout) {
+                upload_blocks(gpu, staging, &view, place, &parts[i], row_scales);
+            } else if constexpr (TYPE == OPERAND) {
+                upload_rows(gpu, staging, &view, place, 0, &parts[i]);
+            } else if constexpr (!FROM_BLOCKS<TYPE>) {
+                upload_quantized<TYPE>(gpu, staging, &view, place, &parts[i]);
             }
         });
-        first += parts[i].rows;
     }
+    return view;
+}
+
+static matrix_view upload_pieces(gpu *gpu, staging *staging, weight *matrix, const tensor *parts, int part_count) {
+    matrix_view whole = {.heads = 1, .rows = padded_width(matrix->outputs), .inputs = matrix->inputs, .pieces = matrix->pieces};
+    for (int first = 0; first < part_count;) {
+        int count = tensors_count_alike(parts + first, part_count - first);
+        matrix_view *piece = &matrix->pieces[whole.piece_count++];
+        *piece = upload_alike(gpu, staging, false, parts + first, count);
+        whole.type = piece->type == gpu->operand ? whole.type : piece->type;
+        first += count;
+    }
+    return whole;
+}
+
+static void upload_matrix(gpu *gpu, staging *staging, weight *matrix, const tensor *parts, int part_count) {
+    bool gated = matrix->kind == WEIGHT_GATED;
+    matrix->inputs = parts->columns;
+    matrix->outputs = count_rows(parts, gated ? 1 : part_count);
+    matrix_view *view = &matrix->view;
+    *view = tensors_count_alike(parts, part_count) == part_count ? upload_alike(gpu, staging, gated, parts, part_count)
+                                      : upload_pieces(gpu, staging, matrix, parts, part_count);
+    matrix->data = const_cast<uint8_t *>(view->data);
     if (matrix->kind == WEIGHT_HEADS) {
         view->heads = part_count;
         view->rows = parts->rows;

@@ -37,17 +37,34 @@ DEVICE_FUNCTION void multiply_segment(float (&sums)[4], const weight_fragments &
     }
 }
 
-template <int SLICES, int OUTPUTS, bool QUANTIZED> struct tile_scales {};
+/* What a tile has besides its elements. */
+template <dtype TYPE, int OUTPUTS, int SEGMENTS> struct tile_scales {};
 
-template <int SLICES, int OUTPUTS> struct tile_scales<SLICES, OUTPUTS, true> {
+template <dtype TYPE, int OUTPUTS, int SEGMENTS>
+    requires(TYPE == DTYPE_I8 || TYPE == DTYPE_FP8 || TYPE == DTYPE_U4)
+struct tile_scales<TYPE, OUTPUTS, SEGMENTS> {
+    static constexpr int SLICES = SEGMENTS * SEGMENT / SCALE_SLICE<TYPE>;
+
     alignas(uint4) uint16_t scales[SLICES][OUTPUTS];
     alignas(uint4) uint8_t zeros[SLICES][OUTPUTS];
 };
 
+template <dtype TYPE, int OUTPUTS, int SEGMENTS>
+    requires(FROM_BLOCKS<TYPE>)
+struct tile_scales<TYPE, OUTPUTS, SEGMENTS> {
+    static constexpr int SLICES = SEGMENTS * SEGMENT / SCALE_SLICE<TYPE>;
+
+    alignas(uint4) uint16_t scales[SLICES][OUTPUTS];
+    alignas(uint4) uint16_t offsets[HAS_OFFSETS<TYPE> ? SLICES : 1][OUTPUTS];
+    uint4 high[TYPE == PACKED_PLANES ? SEGMENTS * OUTPUTS : 1];
+    struct decoding decoding;
+    unsigned first_segment;
+};
+
 template <dtype OPERAND, dtype TYPE, int OUTPUTS, int SEGMENTS>
-struct alignas(128) weight_tile : tile_scales<SEGMENTS * SEGMENT / SLICE, OUTPUTS, TYPE != OPERAND> {
+struct alignas(128) weight_tile : tile_scales<TYPE, OUTPUTS, SEGMENTS> {
     static constexpr bool QUANTIZED = TYPE != OPERAND;
-    static constexpr int SLICES = SEGMENTS * SEGMENT / SLICE;
+    static constexpr int SLICES = SEGMENTS * SEGMENT / SCALE_SLICE<TYPE>;
     static constexpr int CHUNKS = SEGMENT * ELEMENT_BITS<TYPE> / 8 / sizeof(uint4);
 
     alignas(128) uint4 chunks[OUTPUTS / MMA_OUTPUTS][SEGMENTS][MMA_OUTPUTS][CHUNKS];
@@ -58,19 +75,38 @@ struct alignas(128) weight_tile : tile_scales<SEGMENTS * SEGMENT / SLICE, OUTPUT
                       [QUANTIZED ? chunk : chunk ^ (output & 7)];
     }
 
+    /* Only `offsets` may be NULL, which gives zeros. */
     template <int THREADS, class Item>
     static DEVICE_FUNCTION void fetch_groups(Item (&to)[SLICES][OUTPUTS], const Item *from,
                                              const matrix_view &matrix, int first_output, int outputs,
                                              int first_column) {
         constexpr int ITEMS = sizeof(uint4) / sizeof(Item);
-        static_assert(SLICES * OUTPUTS / ITEMS <= THREADS);
+        constexpr int SLICES_AT_ONCE = THREADS / (OUTPUTS / ITEMS);
+        bool exists = !HAS_OFFSETS<TYPE> || from;
+        from = exists ? from : (const Item *)matrix.scales;
         int output = threadIdx.x % (OUTPUTS / ITEMS) * ITEMS;
-        int slice = threadIdx.x % THREADS / (OUTPUTS / ITEMS);
-        int column = first_column + slice * SLICE;
-        bool present = column < matrix.inputs;
-        if (slice < SLICES && output < outputs) {
-            cp_async((uint4 *)&to[slice][output],
-                     from + matrix_group_place(matrix, first_output + output, present ? column : 0), present);
+        UNROLLED
+        for (int first = 0; first < SLICES; first += SLICES_AT_ONCE) {
+            int slice = first + threadIdx.x % THREADS / (OUTPUTS / ITEMS);
+            int column = first_column + slice * SCALE_SLICE<TYPE>;
+            bool present = exists && column < matrix.inputs;
+            if (slice < SLICES && output < outputs) {
+                cp_async((uint4 *)&to[slice][output],
+                         from + matrix_group_place(matrix, first_output + output, present ? column : 0), present);
+            }
+        }
+    }
+
+    template <int THREADS>
+    DEVICE_FUNCTION void fetch_high(const matrix_view &matrix, int first_output, int outputs, int first_column) {
+        UNROLLED
+        for (int first = 0; first < SEGMENTS * OUTPUTS; first += THREADS) {
+            unsigned index = first + threadIdx.x % THREADS;
+            int output = index % OUTPUTS;
+            unsigned segment = (unsigned)first_column / SEGMENT + index / OUTPUTS;
+            if (index < SEGMENTS * OUTPUTS && output < outputs && (int)segment * SEGMENT < matrix.inputs) {
+                cp_async(&this->high[index], matrix_high_segment(matrix, first_output + output, segment), true);
+            }
         }
     }
 
@@ -124,19 +160,50 @@ struct alignas(128) weight_tile : tile_scales<SEGMENTS * SEGMENT / SLICE, OUTPUT
         if constexpr (HAS_ZEROS<TYPE>) {
             fetch_groups<THREADS>(this->zeros, matrix.zeros, matrix, first_output, outputs, first_column);
         }
+        if constexpr (HAS_OFFSETS<TYPE>) {
+            fetch_groups<THREADS>(this->offsets, matrix.offsets, matrix, first_output, outputs, first_column);
+        }
+        if constexpr (TYPE == PACKED_PLANES) {
+            if (matrix.high) {
+                fetch_high<THREADS>(matrix, first_output, outputs, first_column);
+            }
+        }
+        if constexpr (FROM_BLOCKS<TYPE>) {
+            if (threadIdx.x % THREADS == 0) {
+                this->decoding = matrix.decoding;
+                this->first_segment = (unsigned)first_column / SEGMENT;
+            }
+        }
     }
 
-    /* The half of the fragments that belongs to one of this lane's two outputs. */
+    /* The half of the fragments that belongs to one of this lane's two outputs. Where `high` was not
+     * fetched, either its mask or the scale is 0. */
     DEVICE_FUNCTION void unpack(weight_fragments &to, int half, int output, int segment) {
         constexpr int PAIRS = SEGMENT / 8;
         constexpr int WORD_PAIRS = 16 / ELEMENT_BITS<TYPE>;
         auto words = ((const aligned_array<uint32_t, CHUNKS> *)at(output, segment, 0))[threadIdx.x % 4];
+        struct decoding meaning = {};
+        uint32_t high_word = 0;
+        if constexpr (FROM_BLOCKS<TYPE>) {
+            meaning = this->decoding;
+        }
+        if constexpr (TYPE == PACKED_PLANES) {
+            high_word = ((const uint32_t *)&this->high[segment * OUTPUTS + output])[threadIdx.x % 4] >>
+                   first_high_bit(meaning, this->first_segment + segment);
+        }
         UNROLLED
         for (int pair = 0; pair < PAIRS; pair++) {
-            int slice = (segment * SEGMENT + pair * 8) / SLICE;
-            to.steps[pair / 2][pair % 2 * 2 + half] = dequantize_pair<OPERAND, TYPE>(
-                words.items[pair / WORD_PAIRS] >> pair % WORD_PAIRS * ELEMENT_BITS<TYPE>,
-                HAS_ZEROS<TYPE> ? this->zeros[slice][output] : 0, this->scales[slice][output]);
+            int slice = (segment * SEGMENT + pair * 8) / SCALE_SLICE<TYPE>;
+            uint32_t zero = 0;
+            uint32_t offset = 0;
+            if constexpr (HAS_ZEROS<TYPE>) {
+                zero = this->zeros[slice][output];
+            } else if constexpr (HAS_OFFSETS<TYPE>) {
+                offset = this->offsets[slice][output];
+            }
+            uint32_t unscaled = unscaled_pair<OPERAND, TYPE>(words.items[pair / WORD_PAIRS], pair % WORD_PAIRS,
+                                                             high_of_pair(high_word, pair, meaning), zero, meaning);
+            to.steps[pair / 2][pair % 2 * 2 + half] = scale_pair<OPERAND>(unscaled, this->scales[slice][output], offset);
         }
     }
 

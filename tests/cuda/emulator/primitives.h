@@ -120,6 +120,16 @@ template <dtype OPERAND> uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) 
     return emulator::fma_pairs(OPERAND, a, b, c);
 }
 
+inline uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t picks) {
+    assert((picks & 0x8888) == 0);
+    uint64_t both = (uint64_t)high << 32 | low;
+    uint32_t bytes = 0;
+    for (int i = 0; i < 4; i++) {
+        bytes |= (uint32_t)(both >> (picks >> 4 * i & 7) * 8 & 0xFF) << 8 * i;
+    }
+    return bytes;
+}
+
 template <class Value> Value exchange(Value value, int mask) {
     uint64_t bits = 0;
     __builtin_memcpy(&bits, &value, sizeof value);
