@@ -74,7 +74,8 @@ bool tensors_are_alike(const struct tensor *left, const struct tensor *right) {
     if (!format->is_quantized) {
         return !WEIGHT_FORMATS[right->dtype].is_quantized;
     }
-    if (left->dtype != right->dtype || (!format->layout && left->quantization.group != right->quantization.group)) {
+    if (left->dtype != right->dtype ||
+        (!format->layout && left->quantization.group != right->quantization.group)) {
         return false;
     }
     const int32_t *left_order = left->quantization.columns;

@@ -38,7 +38,8 @@ typedef void panel_kernel(const struct panel_work *work, int rows);
 
 /* A weight format on the CPU, for one ISA. formats/panel_formats.h lists them. */
 struct panel_format {
-    size_t header_bytes; /* of a group. These two are 0 if the format is not quantized, or has a block_layout */
+    size_t
+        header_bytes; /* of a group. These two are 0 if the format is not quantized, or has a block_layout */
     size_t run_bytes;
     /* Unless 0, `multiply` takes up to `tile_rows` rows as runs of int8, and not as operands. */
     size_t input_run_bytes;
@@ -47,7 +48,8 @@ struct panel_format {
     void (*pack)(const struct weight *matrix, int panel);
     panel_kernel *multiply;
     /* out [count] = one column of a run, scaled, for `embed`. NULL unless quantized and without zeros. */
-    void (*read_run)(float *out, const struct weight *matrix, const char *header, const uint8_t *run, int column, int count);
+    void (*read_run)(float *out, const struct weight *matrix, const char *header, const uint8_t *run,
+                     int column, int count);
     /* Decodes a panel to bf16 once, for many rows. NULL if `multiply` is always as fast without. */
     const bf16_pair *(*widen)(struct scratch *scratch, const struct weight *matrix, const char *panel);
 };
@@ -61,7 +63,7 @@ struct weight {
     enum dtype dtype;
     int group_runs;
     size_t header_bytes; /* of a group */
-    size_t run_bytes; /* 0 if it is not quantized */
+    size_t run_bytes;    /* 0 if it is not quantized */
     bool has_row_scales;
     size_t panel_bytes;
     char *panels;
@@ -73,7 +75,7 @@ struct weight {
     const struct panel_format *format; /* a matrix's */
     /* If its parts differ in format: a matrix for each run of alike parts, and it has no panels itself. */
     const struct weight *pieces[MOST_PIECES];
-    float *values;                     /* a vector's, with zeros up to a multiple of PANEL_WIDTH */
+    float *values; /* a vector's, with zeros up to a multiple of PANEL_WIDTH */
 };
 
 static inline char *matrix_panel(const struct weight *matrix, int panel) {

@@ -18,11 +18,13 @@ static void size_panels(struct weight *matrix) {
     for (int i = 0; format->layout && i < matrix->part_count; i++) {
         matrix->has_row_scales |= matrix->parts[i].quantization.scales != NULL;
     }
-    matrix->group_runs = divide_up(format->layout ? format->block_size : matrix->parts->quantization.group, RUN_INPUTS);
+    matrix->group_runs =
+        divide_up(format->layout ? format->block_size : matrix->parts->quantization.group, RUN_INPUTS);
     matrix->header_bytes = format->layout ? block_header_bytes(format) : matrix->format->header_bytes;
     matrix->run_bytes = format->layout ? block_run_bytes(format) : matrix->format->run_bytes;
     int runs = matrix_runs(matrix);
-    matrix->panel_bytes = divide_up(runs, matrix->group_runs) * matrix->header_bytes + runs * matrix->run_bytes +
+    matrix->panel_bytes = divide_up(runs, matrix->group_runs) * matrix->header_bytes +
+                          runs * matrix->run_bytes +
                           (matrix->has_row_scales ? PANEL_WIDTH * sizeof(float) : 0);
 }
 
@@ -96,8 +98,8 @@ static bool pack_vector(struct weight *vector, struct arena *arena, const struct
     return true;
 }
 
-static struct weight *pack_matrix(struct weight_packer *packer, enum weight_kind kind, const struct tensor *parts,
-                           int part_count, struct error *error) {
+static struct weight *pack_matrix(struct weight_packer *packer, enum weight_kind kind,
+                                  const struct tensor *parts, int part_count, struct error *error) {
     struct weight *matrix = weight_map(packer, &packer->arena, kind, parts, part_count, error);
     while (matrix && matrix->packed_panels < matrix->panel_count) {
         weight_pack_more(matrix, &packer->arena, packer->threads);

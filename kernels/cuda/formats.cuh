@@ -12,13 +12,13 @@ constexpr int MMA_OUTPUTS = 16;       /* rows of a matrix in one tensor-core ste
 constexpr uint32_t BOTH = 0x00010001; /* repeats bits in both halves of a pair */
 
 /* Each of these stands for all the formats that are repacked as it is. */
-constexpr dtype PACKED_NIBBLES = DTYPE_Q4_1; /* 4 bits, in groups of 32 */
-constexpr dtype PACKED_PLANES = DTYPE_Q6_K;  /* 4 bits, and up to 2 more in a plane of their own */
+constexpr dtype PACKED_NIBBLES = DTYPE_Q4_1;   /* 4 bits, in groups of 32 */
+constexpr dtype PACKED_PLANES = DTYPE_Q6_K;    /* 4 bits, and up to 2 more in a plane of their own */
 constexpr dtype PACKED_INDICES = DTYPE_IQ4_NL; /* 4 bits, which pick a signed byte from a table */
 
 constexpr dtype packed_type(dtype type) {
     const block_layout *layout = WEIGHT_FORMATS[type].layout;
-    if (!layout) {
+    if (type < DTYPE_Q4_0) {
         return type;
     }
     if (layout->low.bits == 8) {
@@ -37,17 +37,19 @@ struct decoding {
     uint32_t high_bits;
 };
 
-template <dtype TYPE> constexpr bool FROM_BLOCKS = TYPE == PACKED_NIBBLES || TYPE == PACKED_PLANES || TYPE == PACKED_INDICES;
+template <dtype TYPE>
+constexpr bool FROM_BLOCKS = TYPE == PACKED_NIBBLES || TYPE == PACKED_PLANES || TYPE == PACKED_INDICES;
 /* Without those in a plane of their own. */
 template <dtype TYPE>
-constexpr int ELEMENT_BITS = FROM_BLOCKS<TYPE> ? 4 : 8 * WEIGHT_FORMATS[TYPE].block_bytes / WEIGHT_FORMATS[TYPE].block_size;
+constexpr int ELEMENT_BITS =
+    FROM_BLOCKS<TYPE> ? 4 : 8 * WEIGHT_FORMATS[TYPE].block_bytes / WEIGHT_FORMATS[TYPE].block_size;
 template <dtype TYPE> constexpr bool HAS_OFFSETS = TYPE == PACKED_NIBBLES || TYPE == PACKED_PLANES;
 /* The columns that always share a scale. */
 template <dtype TYPE> constexpr int SCALE_SLICE = TYPE == PACKED_PLANES || TYPE == PACKED_INDICES ? 16 : 32;
 template <dtype TYPE> constexpr bool HAS_ZEROS = WEIGHT_FORMATS[TYPE].has_zeros;
 
-/* One without a block_layout also has unscaled_pair<OPERAND>(packed, zero): the pair in the lowest bits of each half
- * of `packed`, less `zero`, as operands that are SCALE_FACTOR times too small. It is exact. */
+/* One without a block_layout also has unscaled_pair<OPERAND>(packed, zero): the pair in the lowest bits of
+ * each half of `packed`, less `zero`, as operands that are SCALE_FACTOR times too small. It is exact. */
 template <dtype TYPE> struct packed_format {
     static constexpr int ROWS_TOGETHER = 1; /* whose segments are interleaved; see matrix.cuh */
 };
@@ -102,7 +104,8 @@ template <> struct packed_format<DTYPE_FP8> {
 /* The entries that the four lowest nibbles pick. */
 DEVICE_FUNCTION uint32_t look_up_bytes(const uint32_t (&table)[4], uint32_t nibbles) {
     return permute_bytes(permute_bytes(table[0], table[1], nibbles & 0x7777),
-                         permute_bytes(table[2], table[3], nibbles & 0x7777), (nibbles >> 1 & 0x4444) | 0x3210);
+                         permute_bytes(table[2], table[3], nibbles & 0x7777),
+                         (nibbles >> 1 & 0x4444) | 0x3210);
 }
 
 /* Pair `index` of a word. `high` has the pair's other bits in bits 4 and 5 of each half, and `zero` is its

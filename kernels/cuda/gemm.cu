@@ -138,8 +138,9 @@ template <dtype OPERAND, dtype TYPE> struct dequantize_kernel {
             uint32_t pairs[4];
             UNROLLED
             for (int i = 0; i < 4; i++) {
-                pairs[i] = scale_pair<OPERAND>(matrix_unscaled_pair<OPERAND, TYPE>(matrix, row, column + 2 * i),
-                                               matrix.scales[group], matrix_offset<TYPE>(matrix, group));
+                pairs[i] =
+                    scale_pair<OPERAND>(matrix_unscaled_pair<OPERAND, TYPE>(matrix, row, column + 2 * i),
+                                        matrix.scales[group], matrix_offset<TYPE>(matrix, group));
             }
             return {pairs[0], pairs[1], pairs[2], pairs[3]};
         }
@@ -197,7 +198,8 @@ bool gemm_multiply(gemm_state *state, const method *method, const destination &o
         gemv_launch(state->gpu, &gemm);
     } else {
         matrix_each_piece(*matrix, [&](const matrix_view &piece, int first_row) {
-            tiled_gemm gemm = tiled_gemm_dense(destination_from(out, first_row), in, &piece, rows, (tile_rows)method->rows);
+            tiled_gemm gemm =
+                tiled_gemm_dense(destination_from(out, first_row), in, &piece, rows, (tile_rows)method->rows);
             tiled_gemm_launch(state->gpu, &gemm);
         });
     }

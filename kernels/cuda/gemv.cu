@@ -24,7 +24,8 @@ template <dtype OPERAND, dtype TYPE> struct gemv_kernel : gemv_arguments {
     static constexpr bool WAITS_ITSELF = true;
     static constexpr int OUTPUTS = MMA_OUTPUTS * 16 / ELEMENT_BITS<TYPE>; /* a stage has 8 KB of any type */
     static constexpr int SEGMENTS = STAGE_INPUTS / SEGMENT;
-    static constexpr int STAGES = TYPE == PACKED_PLANES ? 4 : 6; /* its second plane and its scales double a stage */
+    static constexpr int STAGES =
+        TYPE == PACKED_PLANES ? 4 : 6; /* its second plane and its scales double a stage */
 
     /* The inputs follow, [stages, rows, STAGE_INPUTS]: a ring like the weights', or all of them if normed. */
     struct shared {

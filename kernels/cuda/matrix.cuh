@@ -11,7 +11,8 @@
  * cuBLASLt can read it, with inputs whose columns are in the same order.
  *
  * Bits above the fourth are in a plane of their own, with a word for each lane's part of a segment: two bits
- * for each pair, in each half. With one such bit, two segments share the word, and the first has the even bits. */
+ * for each pair, in each half. With one such bit, two segments share the word, and the first has the even
+ * bits. */
 #pragma once
 
 #include "kernels/cuda/formats.cuh"
@@ -131,7 +132,8 @@ DEVICE_FUNCTION uint32_t matrix_unscaled_pair(const matrix_view &matrix, int row
     packed_place place = matrix_pair_place<TYPE>(matrix, row, column);
     uint32_t high = 0;
     if (TYPE == PACKED_PLANES && matrix.high) {
-        high = high_of_pair(*matrix_high_word(matrix, row, column) >> first_high_bit(matrix.decoding, column / SEGMENT),
+        high = high_of_pair(*matrix_high_word(matrix, row, column) >>
+                                first_high_bit(matrix.decoding, column / SEGMENT),
                             column % SEGMENT / 8, matrix.decoding);
     }
     uint32_t zero = HAS_ZEROS<TYPE> ? matrix.zeros[matrix_group_place(matrix, row, column)] : 0;

@@ -44,10 +44,12 @@ template <class Item> struct as_it_is {
 
 /* Words are shared between items, and start as zeros. */
 template <dtype TYPE>
-DEVICE_FUNCTION void put_pair(const matrix_view &matrix, int row, int column, uint32_t first, uint32_t second) {
-    constexpr uint32_t MASK = (1 << ELEMENT_BITS<TYPE>) - 1;
+DEVICE_FUNCTION void put_pair(const matrix_view &matrix, int row, int column, uint32_t first,
+                              uint32_t second) {
+    constexpr uint32_t MASK = (1 << ELEMENT_BITS<TYPE>)-1;
     packed_place to = matrix_pair_place<TYPE>(matrix, row, column);
-    atomicAdd(const_cast<uint32_t *>(to.word), ((first & MASK) | (second & MASK) << 16) << to.index * ELEMENT_BITS<TYPE>);
+    atomicAdd(const_cast<uint32_t *>(to.word), ((first & MASK) | (second & MASK) << 16)
+                                                   << to.index * ELEMENT_BITS<TYPE>);
 }
 
 /* An item is 8 columns, and a row has `row_items`. */
@@ -59,7 +61,8 @@ template <dtype TYPE> struct as_packed {
         constexpr int bits = ELEMENT_BITS<TYPE>;
         uint64_t elements = bits == 4 ? ((const uint32_t *)piece)[index] : ((const uint64_t *)piece)[index];
         for (int column = 0; column < ITEM_COLUMNS; column += 2, elements >>= 2 * bits) {
-            put_pair<TYPE>(matrix, place / row_items, place % row_items * ITEM_COLUMNS + column, elements, elements >> bits);
+            put_pair<TYPE>(matrix, place / row_items, place % row_items * ITEM_COLUMNS + column, elements,
+                           elements >> bits);
         }
     }
 };
@@ -82,7 +85,8 @@ struct as_blocks {
         }
         if (matrix.high) {
             int shift = first_high_bit(matrix.decoding, column / SEGMENT) + column % SEGMENT / 8 * 2;
-            atomicAdd(const_cast<uint32_t *>(matrix_high_word(matrix, row, column)), (first >> 4 | second >> 4 << 16) << shift);
+            atomicAdd(const_cast<uint32_t *>(matrix_high_word(matrix, row, column)),
+                      (first >> 4 | second >> 4 << 16) << shift);
         }
     }
 
@@ -210,22 +214,27 @@ static void upload_quantized(gpu *gpu, staging *staging, const matrix_view *to, 
 }
 
 /* `row_scales` has room for one for each row of the matrix. */
-static void upload_blocks(gpu *gpu, staging *staging, const matrix_view *to, row_place place, const tensor *from,
-                          float *row_scales) {
+static void upload_blocks(gpu *gpu, staging *staging, const matrix_view *to, row_place place,
+                          const tensor *from, float *row_scales) {
     const weight_format *format = &WEIGHT_FORMATS[from->dtype];
     const float *given = from->quantization.scales;
     if (given) {
-        upload(gpu, staging, {row_scales, 1, 1, place}, {given, sizeof *given, from->rows, 1, sizeof *given}, as_it_is<float>{});
+        upload(gpu, staging, {row_scales, 1, 1, place}, {given, sizeof *given, from->rows, 1, sizeof *given},
+               as_it_is<float>{});
     }
     int row_items = howmany(from->columns, format->block_size);
     upload(gpu, staging, {to->data, (size_t)row_items, 1, place},
-           {from->data, (size_t)format->block_bytes, from->rows, row_items, dtype_bytes(from->dtype, from->row_stride)},
-           as_blocks{*to, row_items, *format->layout, format->block_size, format->block_bytes, gpu->operand, given ? row_scales : NULL});
+           {from->data, (size_t)format->block_bytes, from->rows, row_items,
+            dtype_bytes(from->dtype, from->row_stride)},
+           as_blocks{*to, row_items, *format->layout, format->block_size, format->block_bytes, gpu->operand,
+                     given ? row_scales : NULL});
 }
 
 matrix_view matrix_new(gpu *gpu, dtype type, int rows, int inputs) {
     const weight_format *format = &WEIGHT_FORMATS[type];
-    int row_bytes = format->layout ? roundup(inputs, SEGMENT) / 2 : dtype_bytes(type, format->is_quantized ? roundup(inputs, SEGMENT) : inputs);
+    int row_bytes = format->layout
+                        ? roundup(inputs, SEGMENT) / 2
+                        : dtype_bytes(type, format->is_quantized ? roundup(inputs, SEGMENT) : inputs);
     return {.data = (const uint8_t *)gpu_take_zeros(gpu, (size_t)rows * row_bytes),
             .type = type,
             .heads = 1,
@@ -292,7 +301,8 @@ static int count_rows(const tensor *parts, int part_count) {
 static matrix_view upload_alike(gpu *gpu, staging *staging, bool gated, const tensor *parts, int part_count) {
     const weight_format *format = &WEIGHT_FORMATS[parts->dtype];
     int rows = gated ? 2 * padded_width(parts->rows) : padded_width(count_rows(parts, part_count));
-    matrix_view view = matrix_new(gpu, format->is_quantized ? packed_type(parts->dtype) : gpu->operand, rows, parts->columns);
+    matrix_view view = matrix_new(gpu, format->is_quantized ? packed_type(parts->dtype) : gpu->operand, rows,
+                                  parts->columns);
     if (format->layout) {
         add_block_terms(gpu, &view, format);
     } else if (format->is_quantized) {
@@ -317,8 +327,12 @@ static matrix_view upload_alike(gpu *gpu, staging *staging, bool gated, const te
     return view;
 }
 
-static matrix_view upload_pieces(gpu *gpu, staging *staging, weight *matrix, const tensor *parts, int part_count) {
-    matrix_view whole = {.heads = 1, .rows = padded_width(matrix->outputs), .inputs = matrix->inputs, .pieces = matrix->pieces};
+static matrix_view upload_pieces(gpu *gpu, staging *staging, weight *matrix, const tensor *parts,
+                                 int part_count) {
+    matrix_view whole = {.heads = 1,
+                         .rows = padded_width(matrix->outputs),
+                         .inputs = matrix->inputs,
+                         .pieces = matrix->pieces};
     for (int first = 0; first < part_count;) {
         int count = tensors_count_alike(parts + first, part_count - first);
         matrix_view *piece = &matrix->pieces[whole.piece_count++];
@@ -334,8 +348,9 @@ static void upload_matrix(gpu *gpu, staging *staging, weight *matrix, const tens
     matrix->inputs = parts->columns;
     matrix->outputs = count_rows(parts, gated ? 1 : part_count);
     matrix_view *view = &matrix->view;
-    *view = tensors_count_alike(parts, part_count) == part_count ? upload_alike(gpu, staging, gated, parts, part_count)
-                                      : upload_pieces(gpu, staging, matrix, parts, part_count);
+    *view = tensors_count_alike(parts, part_count) == part_count
+                ? upload_alike(gpu, staging, gated, parts, part_count)
+                : upload_pieces(gpu, staging, matrix, parts, part_count);
     matrix->data = const_cast<uint8_t *>(view->data);
     if (matrix->kind == WEIGHT_HEADS) {
         view->heads = part_count;

@@ -41,8 +41,8 @@ DEVICE_FUNCTION void multiply_segment(float (&sums)[4], const weight_fragments &
 template <dtype TYPE, int OUTPUTS, int SEGMENTS> struct tile_scales {};
 
 template <dtype TYPE, int OUTPUTS, int SEGMENTS>
-    requires(TYPE == DTYPE_I8 || TYPE == DTYPE_FP8 || TYPE == DTYPE_U4)
-struct tile_scales<TYPE, OUTPUTS, SEGMENTS> {
+requires(TYPE == DTYPE_I8 || TYPE == DTYPE_FP8 ||
+         TYPE == DTYPE_U4) struct tile_scales<TYPE, OUTPUTS, SEGMENTS> {
     static constexpr int SLICES = SEGMENTS * SEGMENT / SCALE_SLICE<TYPE>;
 
     alignas(uint4) uint16_t scales[SLICES][OUTPUTS];
@@ -50,8 +50,7 @@ struct tile_scales<TYPE, OUTPUTS, SEGMENTS> {
 };
 
 template <dtype TYPE, int OUTPUTS, int SEGMENTS>
-    requires(FROM_BLOCKS<TYPE>)
-struct tile_scales<TYPE, OUTPUTS, SEGMENTS> {
+requires(FROM_BLOCKS<TYPE>) struct tile_scales<TYPE, OUTPUTS, SEGMENTS> {
     static constexpr int SLICES = SEGMENTS * SEGMENT / SCALE_SLICE<TYPE>;
 
     alignas(uint4) uint16_t scales[SLICES][OUTPUTS];
@@ -92,20 +91,23 @@ struct alignas(128) weight_tile : tile_scales<TYPE, OUTPUTS, SEGMENTS> {
             bool present = exists && column < matrix.inputs;
             if (slice < SLICES && output < outputs) {
                 cp_async((uint4 *)&to[slice][output],
-                         from + matrix_group_place(matrix, first_output + output, present ? column : 0), present);
+                         from + matrix_group_place(matrix, first_output + output, present ? column : 0),
+                         present);
             }
         }
     }
 
     template <int THREADS>
-    DEVICE_FUNCTION void fetch_high(const matrix_view &matrix, int first_output, int outputs, int first_column) {
+    DEVICE_FUNCTION void fetch_high(const matrix_view &matrix, int first_output, int outputs,
+                                    int first_column) {
         UNROLLED
         for (int first = 0; first < SEGMENTS * OUTPUTS; first += THREADS) {
             unsigned index = first + threadIdx.x % THREADS;
             int output = index % OUTPUTS;
             unsigned segment = (unsigned)first_column / SEGMENT + index / OUTPUTS;
             if (index < SEGMENTS * OUTPUTS && output < outputs && (int)segment * SEGMENT < matrix.inputs) {
-                cp_async(&this->high[index], matrix_high_segment(matrix, first_output + output, segment), true);
+                cp_async(&this->high[index], matrix_high_segment(matrix, first_output + output, segment),
+                         true);
             }
         }
     }
@@ -189,7 +191,7 @@ struct alignas(128) weight_tile : tile_scales<TYPE, OUTPUTS, SEGMENTS> {
         }
         if constexpr (TYPE == PACKED_PLANES) {
             high_word = ((const uint32_t *)&this->high[segment * OUTPUTS + output])[threadIdx.x % 4] >>
-                   first_high_bit(meaning, this->first_segment + segment);
+                        first_high_bit(meaning, this->first_segment + segment);
         }
         UNROLLED
         for (int pair = 0; pair < PAIRS; pair++) {
@@ -201,9 +203,11 @@ struct alignas(128) weight_tile : tile_scales<TYPE, OUTPUTS, SEGMENTS> {
             } else if constexpr (HAS_OFFSETS<TYPE>) {
                 offset = this->offsets[slice][output];
             }
-            uint32_t unscaled = unscaled_pair<OPERAND, TYPE>(words.items[pair / WORD_PAIRS], pair % WORD_PAIRS,
-                                                             high_of_pair(high_word, pair, meaning), zero, meaning);
-            to.steps[pair / 2][pair % 2 * 2 + half] = scale_pair<OPERAND>(unscaled, this->scales[slice][output], offset);
+            uint32_t unscaled =
+                unscaled_pair<OPERAND, TYPE>(words.items[pair / WORD_PAIRS], pair % WORD_PAIRS,
+                                             high_of_pair(high_word, pair, meaning), zero, meaning);
+            to.steps[pair / 2][pair % 2 * 2 + half] =
+                scale_pair<OPERAND>(unscaled, this->scales[slice][output], offset);
         }
     }
 

@@ -18,6 +18,12 @@ static void quantized_matmuls_are_right_with_both_operand_types(void **state) {
     check_quantized_matmuls(&F16);
 }
 
+static void block_matmuls_are_right_with_both_operand_types(void **state) {
+    (void)state;
+    check_block_matmuls(&BF16);
+    check_block_matmuls(&F16);
+}
+
 static void experts_are_right(void **state) {
     (void)state;
     check_experts(&BF16);
@@ -175,6 +181,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(experts_are_right),
         cmocka_unit_test(every_method_gives_the_same_bits),
         cmocka_unit_test(quantized_matmuls_are_right_with_both_operand_types),
+        cmocka_unit_test(block_matmuls_are_right_with_both_operand_types),
         cmocka_unit_test(results_of_16_bits_are_right_with_biases_and_adapters),
         cmocka_unit_test(fp8_with_a_scale_for_each_row_takes_every_way_out),
         cmocka_unit_test(a_long_reduction_is_right_in_pieces),

@@ -20,6 +20,9 @@ uint64_t check_epilogues(const struct subject *subject);
 /* matmul with each quantized type, and embed from a quantized table. */
 uint64_t check_quantized_matmuls(const struct subject *subject);
 
+/* The same with each format that has a block_layout, and with parts of two formats. */
+uint64_t check_block_matmuls(const struct subject *subject);
+
 /* Rows of several adapters in one batch; and that a row without one has the bits of the base. */
 uint64_t check_adapters(const struct subject *subject);
 

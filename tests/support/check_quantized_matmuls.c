@@ -1,4 +1,5 @@
 #include <math.h>
+#include <string.h>
 
 #include "base/memory.h"
 #include "tests/support/matmul_case.h"
@@ -26,6 +27,7 @@ struct table {
     struct weight *weight;
     struct activation *in;
     struct activation *out;
+    bool has_blocks;
 };
 
 static void multiply(void *model, struct step *step) {
@@ -36,6 +38,21 @@ static void multiply(void *model, struct step *step) {
 static void embed(void *model, struct step *step) {
     const struct table *table = model;
     table->rig.ops->embed(step, table->out, &(struct embedding){table->weight, 1});
+}
+
+/* A block's scale and offset are rounded on a GPU, and may cancel on either device. */
+static double element_error(const struct table *table, const float *elements, int index) {
+    double error = fabsf(elements[index]) * backend_rig_operand_error(&table->rig);
+    if (!table->has_blocks) {
+        return error;
+    }
+    int first = index - index % TABLE_COLUMNS % 32;
+    double largest = 0;
+    for (int i = first; i < MIN(first + 32, roundup(index + 1, TABLE_COLUMNS)); i++) {
+        largest = fmax(largest, fabsf(elements[i]));
+    }
+    bool is_gpu = strcmp(table->rig.backend->medium, "GPU") == 0;
+    return is_gpu ? error + 3 * largest * backend_rig_operand_error(&table->rig) : 1e-6 * largest;
 }
 
 /* A row of the identity loses nothing by being quantized, so each element is seen by itself. */
@@ -50,7 +67,7 @@ static void check_each_element(struct table *table, const float *elements) {
     float *transposed = backend_rig_read(rig, table->out, TABLE_COLUMNS, TABLE_ROWS);
     for (int i = 0; i < TABLE_ROWS * TABLE_COLUMNS; i++) {
         assert_near(transposed[i % TABLE_COLUMNS * TABLE_ROWS + i / TABLE_COLUMNS], elements[i],
-                    fabsf(elements[i]) * backend_rig_operand_error(rig) + 0x1p-25);
+                    element_error(table, elements, i) + 0x1p-25);
     }
     free(transposed);
 }
@@ -80,13 +97,14 @@ static void check_embedding(struct table *table, const float *elements) {
     backend_rig_run(rig, &(struct batch){tokens, TABLE_ROWS, &span, 1, blocks, 1}, embed, table);
     float *rows = backend_rig_read(rig, table->out, TABLE_ROWS, TABLE_COLUMNS);
     for (int i = 0; i < TABLE_ROWS * TABLE_COLUMNS; i++) {
-        assert_near(rows[i], elements[i], fabsf(elements[i]) * backend_rig_operand_error(rig));
+        assert_near(rows[i], elements[i], element_error(table, elements, i));
     }
     free(rows);
 }
 
 static uint64_t check_table(const struct subject *subject, struct matrix_type type, bool embeds) {
-    struct table table = {backend_rig_open(subject, type.dtype)};
+    struct table table = {backend_rig_open(subject, type.dtype),
+                          .has_blocks = WEIGHT_FORMATS[type.dtype].layout != NULL};
     struct backend_rig *rig = &table.rig;
     struct random_matrix matrix = random_matrix_new(rig, type, TABLE_ROWS, TABLE_COLUMNS, 1);
     table.weight = random_matrix_load(rig, &matrix, WEIGHT_MATRIX, 1);
@@ -109,6 +127,34 @@ uint64_t check_quantized_matmuls(const struct subject *subject) {
     for (size_t i = 0; i < COUNT_OF(TYPES); i++) {
         hash += check_table(subject, TYPES[i], false);
         hash += TYPES[i].dtype == DTYPE_U4 ? 0 : check_table(subject, TYPES[i], true);
+    }
+    return hash;
+}
+
+/* Parts of two formats, scales for whole rows, and each size of a GPU's tiles. */
+static const struct matmul_shape BLOCK_SHAPES[] = {
+    {70, 264, 63, EPILOGUE_STORE, true, {DTYPE_Q6_K, .first_half = DTYPE_Q4_K}},
+    {70,
+     72,
+     64,
+     EPILOGUE_STORE,
+     true,
+     {DTYPE_F32, .first_half = DTYPE_Q5_0},
+     .terms = {{1, 16, 48, 8}},
+     .stores_either = true},
+    {3, 72, 64, EPILOGUE_ADD, false, {DTYPE_I8, INT8_GROUP, .first_half = DTYPE_IQ4_NL}},
+    {35, 208, 24, EPILOGUE_SILU_GATE, false, {DTYPE_NVFP4, 1}},
+    {131, 200, 16, EPILOGUE_ADD, false, {DTYPE_Q5_1, 1}},
+    {2, 1800, 72, EPILOGUE_STORE, false, {DTYPE_Q5_K}},
+};
+
+uint64_t check_block_matmuls(const struct subject *subject) {
+    uint64_t hash = matmul_cases_check(subject, BLOCK_SHAPES, COUNT_OF(BLOCK_SHAPES));
+    for (enum dtype dtype = DTYPE_Q4_0; dtype < COUNT_OF(WEIGHT_FORMATS); dtype++) {
+        const struct matmul_shape shape = {5, 296, 17, EPILOGUE_STORE, false, {dtype}};
+        hash += matmul_cases_check(subject, &shape, 1);
+        hash += check_table(subject, (struct matrix_type){dtype}, false);
+        hash += check_table(subject, (struct matrix_type){dtype, dtype % 2}, true);
     }
     return hash;
 }

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/memory.h"
+#include "model/quantized/blocks.h"
 
 enum {
     SPARE_COLUMNS = 8 /* between the rows of a quantized matrix */
@@ -86,8 +87,47 @@ static struct random_matrix random_quantized(struct backend_rig *rig, struct mat
     return matrix;
 }
 
+/* Its values are the decoder's, which tests/oracle/test_block_formats.py compares with llama.cpp's. */
+static struct random_matrix random_blocks(struct backend_rig *rig, struct matrix_type type, int rows,
+                                          int columns, float size) {
+    const struct weight_format *format = &WEIGHT_FORMATS[type.dtype];
+    size_t stride = roundup(columns + SPARE_COLUMNS, format->block_size);
+    size_t bytes = dtype_bytes(type.dtype, rows * stride);
+    uint8_t *data = memory_new(bytes, 1);
+    for (size_t i = 0; i < bytes; i++) {
+        data[i] = backend_rig_random_below(rig, 256);
+    }
+    for (size_t i = 0; i < bytes; i += format->block_bytes) {
+        block_tame(data + i, type.dtype);
+    }
+    float *scales = type.group > 0 ? backend_rig_random_values(rig, rows, size) : NULL;
+    for (int row = 0; scales && row < rows; row++) {
+        scales[row] += copysignf(size, scales[row]);
+    }
+    struct random_matrix matrix = {{data, type.dtype, rows, columns, stride, {scales ? columns : 0, scales}},
+                                   memory_new((size_t)rows * columns, sizeof(float)),
+                                   is_gpu(rig)};
+    for (int row = 0; row < rows; row++) {
+        tensor_read_row(matrix.values + row * columns, &matrix.tensor, row);
+    }
+    return matrix;
+}
+
 struct random_matrix random_matrix_new(struct backend_rig *rig, struct matrix_type type, int rows,
                                        int columns, float size) {
+    if (type.first_half) {
+        struct random_matrix half =
+            random_blocks(rig, (struct matrix_type){type.first_half}, howmany(rows, 2), columns, size);
+        type.first_half = 0;
+        struct random_matrix matrix = random_matrix_new(rig, type, rows, columns, size);
+        memcpy(matrix.values, half.values, sizeof(float) * half.tensor.rows * columns);
+        free(half.values);
+        matrix.first_half = half.tensor;
+        return matrix;
+    }
+    if (WEIGHT_FORMATS[type.dtype].layout) {
+        return random_blocks(rig, type, rows, columns, size);
+    }
     if (type.dtype != DTYPE_F32) {
         struct random_matrix matrix = random_quantized(rig, type, rows, columns, size);
         matrix.is_on_gpu = is_gpu(rig);
@@ -107,20 +147,8 @@ void random_matrix_free(struct random_matrix *matrix) {
     free((void *)matrix->tensor.quantization.scales);
     free((void *)matrix->tensor.quantization.zeros);
     free((void *)matrix->tensor.quantization.columns);
+    free((void *)matrix->first_half.data);
     free(matrix->values);
-}
-
-static struct tensor rows_of(struct tensor tensor, int first, int end) {
-    static const int BITS[] = {[DTYPE_F32] = 32, [DTYPE_I8] = 8, [DTYPE_FP8] = 8, [DTYPE_U4] = 4};
-    tensor.data = (const char *)tensor.data + first * tensor.row_stride * BITS[tensor.dtype] / 8;
-    tensor.rows = end - first;
-    if (tensor.quantization.scales) {
-        tensor.quantization.scales += first * group_count(&tensor);
-    }
-    if (tensor.quantization.zeros) {
-        tensor.quantization.zeros += first * group_count(&tensor);
-    }
-    return tensor;
 }
 
 struct weight *random_matrix_load(struct backend_rig *rig, const struct random_matrix *matrix,
@@ -128,9 +156,10 @@ struct weight *random_matrix_load(struct backend_rig *rig, const struct random_m
     int rows = matrix->tensor.rows;
     struct tensor *parts = memory_new(part_count, sizeof *parts);
     for (int i = 0; i < part_count; i++) {
-        parts[i] =
-            rows_of(matrix->tensor, howmany(rows * i, part_count), howmany(rows * (i + 1), part_count));
+        int first = howmany(rows * i, part_count);
+        parts[i] = tensor_slice_rows(&matrix->tensor, first, howmany(rows * (i + 1), part_count) - first);
     }
+    parts[0] = matrix->first_half.data ? matrix->first_half : parts[0];
     struct weight *weight = backend_rig_weight(rig, kind, parts, part_count);
     free(parts);
     return weight;
@@ -152,7 +181,7 @@ struct estimate random_matrix_dot(const struct random_matrix *matrix, int row, c
     if (matrix->tensor.dtype == DTYPE_FP8 && group_count(&matrix->tensor) == 1 && matrix->is_on_gpu) {
         return (struct estimate){sum, FP8_INPUT_ERROR * sqrt(term_squares)};
     }
-    bool is_quantized = matrix->tensor.dtype != DTYPE_F32;
+    bool is_quantized = matrix->tensor.dtype != DTYPE_F32 || row < matrix->first_half.rows;
     return (struct estimate){sum,
                              is_quantized ? QUANTIZED_ROW_ERROR * sqrt(squares) * largest : 2e-7 * columns};
 }

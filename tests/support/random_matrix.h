@@ -4,15 +4,17 @@
 #include "tests/support/backend_rig.h"
 
 struct matrix_type {
-    enum dtype dtype; /* DTYPE_F32, or a quantized type */
-    int group;
-    bool shuffled; /* it has an order of columns */
+    enum dtype dtype;      /* DTYPE_F32, or a quantized type */
+    int group;             /* for a format of blocks, anything but 0 gives each row a scale */
+    bool shuffled;         /* it has an order of columns */
+    enum dtype first_half; /* unless 0, the first of two parts has this other format of blocks */
 };
 
 struct random_matrix {
     struct tensor tensor;
     float *values; /* [rows, columns] what its elements stand for, by the input that they multiply */
     bool is_on_gpu;
+    struct tensor first_half; /* stands in for those rows of `tensor`, if it has data */
 };
 
 /* A value, and how far from it a back end may be. */

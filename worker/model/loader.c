@@ -56,7 +56,7 @@ static bool read_module(const struct loader *loader, struct host_matrix *matrix,
 
 static bool check_expert_type(struct loader *loader, const struct weight_mapping *mapping,
                               const struct tensor *tensor, struct error *error) {
-    enum dtype type = tensor_groups(tensor) > 0 ? tensor->dtype : DTYPE_F32;
+    enum dtype type = WEIGHT_FORMATS[tensor->dtype].is_quantized ? tensor->dtype : DTYPE_F32;
     if (mapping->expert == 0) {
         loader->expert_types[mapping->is_down] = type;
     }
@@ -99,7 +99,7 @@ static bool can_stay_mapped(const struct loader *loader, const struct weight_map
                backend_for(loader, mapping) == loader->placement.backend && mapping->kind != WEIGHT_VECTOR &&
                mapping->role != ROLE_SCORE_HEAD;
     for (int i = 0; i < mapping->module_count; i++) {
-        can = can && !modules[i].elements && tensor_groups(&modules[i].tensor) == 0;
+        can = can && !modules[i].elements && !WEIGHT_FORMATS[modules[i].tensor.dtype].is_quantized;
     }
     return can;
 }
@@ -145,10 +145,9 @@ static bool load_item(struct loader *loader, struct planned_weight *item, struct
     if (loaded && mapping->is_interleaved) {
         expert_tensors_unzip(&modules[0]);
     }
-    if (loaded) {
-        host_matrices_reconcile(modules, mapping->module_count);
-        item->is_mapped = can_stay_mapped(loader, mapping, modules);
-    }
+    bool may_have_pieces = mapping->kind == WEIGHT_MATRIX && mapping->role != ROLE_EXPERT;
+    loaded = loaded && linear_reconcile(modules, mapping->module_count, may_have_pieces, error);
+    item->is_mapped = loaded && can_stay_mapped(loader, mapping, modules);
     bool adaptable =
         ROLE_TRAITS[mapping->role].adaptable || (mapping->role == ROLE_EMBEDDINGS && loader->plan->ties_head);
     loaded =

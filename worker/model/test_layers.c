@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "kernels/sampling.h"
 #include "model/cache_plan.h"
+#include "model/quantized/blocks.h"
 #include "model/weight_mapping.h"
 
 /* ---- Random weights: the same on every back end, and quick to make at any size. ---- */
@@ -20,6 +21,7 @@ enum {
     DISTINCT_EXPERTS = 3, /* the others repeat these */
     ROW_SHIFT = 2,        /* whole bytes of every type */
     ADAPTER_RANK = 16,
+    SAMPLED_ELEMENTS = 2048,
     MIDDLE_ZERO = 8, /* of 4 bits */
 };
 
@@ -94,18 +96,56 @@ static float neutral_spread(int columns) {
     return sqrtf(3.0F / (float)columns);
 }
 
+/* Here each row is moved along by a block. */
+static struct host_matrix block_matrix(const struct maker *maker, enum dtype dtype, int rows, int columns) {
+    const struct weight_format *format = &WEIGHT_FORMATS[dtype];
+    size_t bytes =
+        (size_t)(rows + howmany(MAX(columns, SAMPLED_ELEMENTS), format->block_size)) * format->block_bytes;
+    uint8_t *blocks = memory_new(bytes, 1);
+    for (size_t i = 0; i < bytes; i++) {
+        blocks[i] = (uint8_t)(int)(128 + 128 * random_unit(maker, i));
+    }
+    for (size_t i = 0; i < bytes; i += format->block_bytes) {
+        block_tame(blocks + i, dtype);
+    }
+    float sample[SAMPLED_ELEMENTS];
+    tensor_read_row(sample, &(struct tensor){blocks, dtype, 1, SAMPLED_ELEMENTS}, 0);
+    float squares = 0;
+    for (int i = 0; i < SAMPLED_ELEMENTS; i++) {
+        squares += sample[i] * sample[i];
+    }
+    float *scales = memory_new(rows, sizeof *scales);
+    for (int row = 0; row < rows; row++) {
+        scales[row] = sqrtf(SAMPLED_ELEMENTS / squares / (float)columns);
+    }
+    return (struct host_matrix){
+        {blocks, dtype, rows, columns, format->block_size, {columns, scales}}, blocks, scales};
+}
+
+/* A GGUF file mixes types. These three take each of a GPU's kernels for them. */
+static enum dtype gguf_type(const struct weight_mapping *mapping) {
+    if (mapping->kind == WEIGHT_GATED) {
+        return DTYPE_Q4_K;
+    }
+    return mapping->module_count > 1 ? DTYPE_IQ4_NL : DTYPE_Q6_K;
+}
+
 static struct host_matrix random_matrix(const struct maker *maker, const struct weight_mapping *mapping,
                                         int rows, int columns) {
     const struct quantization_scheme *scheme = &maker->config->scheme;
     enum quantization_method method = model_config_quantization(maker->config);
     bool is_plain = method == QUANTIZATION_NONE || !ROLE_TRAITS[mapping->role].quantizable ||
-                    (ROLE_TRAITS[mapping->role].is_table && scheme->published);
+                    (ROLE_TRAITS[mapping->role].is_table && scheme->published && method != QUANTIZATION_GGUF);
     if (is_plain) {
         return plain_matrix(maker, rows, columns,
                             mapping->role == ROLE_NORM_SCALE || mapping->role == ROLE_PLAIN_SCALE ? 1 : 0,
                             mapping->kind == WEIGHT_VECTOR ? 0.5F : neutral_spread(columns));
     }
-    struct host_matrix matrix = empty_matrix(LINEAR_FORMATS[method]->dtype, rows, columns);
+    enum dtype dtype = method == QUANTIZATION_GGUF ? gguf_type(mapping) : LINEAR_FORMATS[method]->dtype;
+    if (WEIGHT_FORMATS[dtype].layout) {
+        return block_matrix(maker, dtype, rows, columns);
+    }
+    struct host_matrix matrix = empty_matrix(dtype, rows, columns);
     fill_quantized(maker, &matrix, LINEAR_FORMATS[method], count_elements(rows, columns));
     return matrix;
 }

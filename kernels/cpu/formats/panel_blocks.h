@@ -1,5 +1,5 @@
-/* Every format with a block_layout. Inputs are rounded to int8 as in panel_int.h. A group's codes are unpacked
- * once, into registers, and then all the rows of a tile pass by them.
+/* Every format with a block_layout. Inputs are rounded to int8 as in panel_int.h. A group's codes are
+ * unpacked once, into registers, and then all the rows of a tile pass by them.
  *
  *     header   f16 factors [factors][PANEL_WIDTH], for each block
  *     run      multipliers [groups][scale, offset][PANEL_WIDTH], then a plane of the codes' low bits, and one
@@ -32,7 +32,8 @@ ALWAYS_INLINE bool has_large_codes(const struct block_layout *layout) {
     return layout->zero == BYTE_BIAS;
 }
 
-ALWAYS_INLINE void quantize_block_run(struct block_run *run, vec low, vec high, const struct weight_format *format) {
+ALWAYS_INLINE void quantize_block_run(struct block_run *run, vec low, vec high,
+                                      const struct weight_format *format) {
     float scale = round_run(run->bytes, &low, &high);
     bool is_halved = format->group < RUN_INPUTS;
     run->totals[0] = vec_sum(is_halved ? low : vec_add(low, high));
@@ -48,7 +49,8 @@ ALWAYS_INLINE void quantize_block_run(struct block_run *run, vec low, vec high, 
 /* block_multiplier_value in each lane. A subnormal e4m3 number, read as a normal one, is halfway to 2^-6. */
 ALWAYS_INLINE vec vec_of_multipliers(enum multiplier_kind kind, words bits) {
     if (kind == MULTIPLIER_E8M0) {
-        return vec_mul(vec_of_bits(words_shift_left(words_mask(bits, 0xFF), MATH_MANTISSA_BITS)), vec_all(0.5F));
+        return vec_mul(vec_of_bits(words_shift_left(words_mask(bits, 0xFF), MATH_MANTISSA_BITS)),
+                       vec_all(0.5F));
     }
     if (kind == MULTIPLIER_E4M3) {
         vec halved = vec_of_bits(words_add(words_shift_left(bits, 20), words_all(math_bits(0x1p-8F))));
@@ -80,8 +82,8 @@ ALWAYS_INLINE words step_codes(const struct block_layout *layout, const char *pl
     int low_bits = layout->low.bits;
     words codes = plane_step(planes, low_bits, 0, step, vector);
     if (layout->high.bits > 0) {
-        codes = words_or(
-            codes, plane_step(planes + low_bits * PLANE_BIT_BYTES, layout->high.bits, low_bits, step, vector));
+        codes = words_or(codes, plane_step(planes + low_bits * PLANE_BIT_BYTES, layout->high.bits, low_bits,
+                                           step, vector));
     }
     return block_has_table(layout) ? words_look_up(codes, layout->table) : codes;
 }
@@ -235,7 +237,8 @@ ALWAYS_INLINE void pack_blocks(const struct weight *matrix, int panel, const str
             const struct tensor row = tensor_slice_rows(source.tensor, source.row, 1);
             rows[column] = row.data;
             if (matrix->has_row_scales) {
-                matrix_row_scales(matrix, panel)[column] = row.quantization.scales ? *row.quantization.scales : 1;
+                matrix_row_scales(matrix, panel)[column] =
+                    row.quantization.scales ? *row.quantization.scales : 1;
             }
         }
     }
@@ -253,7 +256,9 @@ ALWAYS_INLINE void pack_blocks(const struct weight *matrix, int panel, const str
 
 static int plane_number(const uint8_t *plane, int bits, int input) {
     int place = input / STEP_INPUTS * bits;
-    return bits == 0 ? 0 : plane[place / 8 * PLANE_BIT_BYTES + input % STEP_INPUTS] >> place % 8 & ((1 << bits) - 1);
+    return bits == 0
+               ? 0
+               : plane[place / 8 * PLANE_BIT_BYTES + input % STEP_INPUTS] >> place % 8 & ((1 << bits) - 1);
 }
 
 static void read_block_run(float *out, const struct weight *matrix, const char *header, const uint8_t *run,
@@ -269,7 +274,8 @@ static void read_block_run(float *out, const struct weight *matrix, const char *
         const uint8_t *low = run + planes_offset(format) + column * STEP_INPUTS;
         const uint8_t *high = low + layout->low.bits * PLANE_BIT_BYTES;
         for (int i = first; i < MIN(first + format->group, count); i++) {
-            int bits = plane_number(low, layout->low.bits, i) | plane_number(high, layout->high.bits, i) << layout->low.bits;
+            int bits = plane_number(low, layout->low.bits, i) | plane_number(high, layout->high.bits, i)
+                                                                    << layout->low.bits;
             int element = block_element(layout, layout->low.bits == 8 ? bits ^ BYTE_BIAS : bits);
             out[i] = (float)element * terms[0][column % LANES] + terms[1][column % LANES];
         }
@@ -277,14 +283,18 @@ static void read_block_run(float *out, const struct weight *matrix, const char *
 }
 
 /* Defines PANEL_NAME, with kernels that are compiled for DTYPE_NAME. */
-#define PANEL_OF_BLOCKS(NAME) \
-    static void pack_##NAME(const struct weight *matrix, int panel) { \
-        pack_blocks(matrix, panel, &WEIGHT_FORMATS[DTYPE_##NAME]); \
-    } \
-    NEVER_INLINE void multiply_##NAME(const struct panel_work *work, int rows) { \
-        multiply_blocks(*work, &WEIGHT_FORMATS[DTYPE_##NAME], rows); \
-    } \
-    static const struct panel_format PANEL_##NAME = {.input_run_bytes = sizeof(struct block_run), .tile_rows = MOST_TILE_ROWS, .pack = pack_##NAME, .multiply = multiply_##NAME, .read_run = read_block_run}
+#define PANEL_OF_BLOCKS(NAME)                                                                                \
+    static void pack_##NAME(const struct weight *matrix, int panel) {                                        \
+        pack_blocks(matrix, panel, &WEIGHT_FORMATS[DTYPE_##NAME]);                                           \
+    }                                                                                                        \
+    NEVER_INLINE void multiply_##NAME(const struct panel_work *work, int rows) {                             \
+        multiply_blocks(*work, &WEIGHT_FORMATS[DTYPE_##NAME], rows);                                         \
+    }                                                                                                        \
+    static const struct panel_format PANEL_##NAME = {.input_run_bytes = sizeof(struct block_run),            \
+                                                     .tile_rows = MOST_TILE_ROWS,                            \
+                                                     .pack = pack_##NAME,                                    \
+                                                     .multiply = multiply_##NAME,                            \
+                                                     .read_run = read_block_run}
 
 PANEL_OF_BLOCKS(Q4_0);
 PANEL_OF_BLOCKS(Q4_1);

@@ -109,7 +109,8 @@ static void pack_fp8(const struct weight *matrix, int panel) {
     pack_groups(matrix, panel, DTYPE_FP8, pack_fp8_scale, pack_fp8_run);
 }
 
-static void read_fp8_run(float *out, const struct weight *matrix, const char *header, const uint8_t *run, int column, int count) {
+static void read_fp8_run(float *out, const struct weight *matrix, const char *header, const uint8_t *run,
+                         int column, int count) {
     (void)matrix;
     float scale = ((const float *)header)[column] / FP8_SHRINK;
     for (int i = 0; i < count; i++) {

@@ -209,7 +209,8 @@ static void pack_int4(const struct weight *matrix, int panel) {
     pack_groups(matrix, panel, DTYPE_U4, pack_int4_scale, pack_int_run);
 }
 
-static void read_int8_run(float *out, const struct weight *matrix, const char *header, const uint8_t *run, int column, int count) {
+static void read_int8_run(float *out, const struct weight *matrix, const char *header, const uint8_t *run,
+                          int column, int count) {
     (void)matrix;
     float scale = math_from_bf16(((const uint16_t *)header)[int8_scale_index(column)]);
     for (int i = 0; i < count; i++) {

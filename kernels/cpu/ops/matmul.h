@@ -29,7 +29,7 @@ struct row_block {
     int rows;
     int tiles;
     const struct weight *weight; /* the gemm's, or the piece of it that has the panel at hand */
-    int first_panel; /* of that piece */
+    int first_panel;             /* of that piece */
 };
 
 static int first_row_of_tile(const struct row_block *block, int tile) {
@@ -100,7 +100,8 @@ static void *quantize_block(struct scratch *scratch, const struct row_block *blo
         int rows = first_row_of_tile(block, tile + 1) - first;
         for (int row = 0; row < rows; row++) {
             const operand *in = input_row(block->gemm, first + row);
-            quantize_row(next + row * run_bytes, rows * run_bytes, weight->order ? put_in_order(ordered, in, weight) : in, weight);
+            quantize_row(next + row * run_bytes, rows * run_bytes,
+                         weight->order ? put_in_order(ordered, in, weight) : in, weight);
         }
         next += rows * row_bytes;
     }
@@ -165,8 +166,8 @@ static void multiply_block(const struct row_block *block, struct gemm_scratch *o
     work.sums = sums;
     /* The table has multiply_bf16 too, but one row on one thread measures 5% slower through it. */
     panel_kernel *kernel = matrix_panel_width(weight, panel - block->first_panel) == LANES ? multiply_narrow
-                           : weight->run_bytes == 0        ? multiply_bf16
-                                                                      : weight->format->multiply;
+                           : weight->run_bytes == 0                                        ? multiply_bf16
+                                                    : weight->format->multiply;
     int first_row = block->first_row;
     struct output output = output_of_panel(gemm, panel, head);
     output.out += first_row * output.row_bytes;
@@ -219,7 +220,8 @@ static void multiply_item(const void *task, int item, int thread) {
     find_piece(&block, panel);
     block.tiles = count_tiles(block.weight, block.rows);
     struct gemm_scratch *own = &loop->thread_scratch[thread];
-    multiply_block(&block, own, rows_of_block(&block, own, loop->number, item - panel + block.first_panel), panel);
+    multiply_block(&block, own, rows_of_block(&block, own, loop->number, item - panel + block.first_panel),
+                   panel);
 }
 
 /* `sharers` is how many threads the matmul has to itself. */

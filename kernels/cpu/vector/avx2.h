@@ -176,7 +176,8 @@ ALWAYS_INLINE words words_shift_right(words value, int bits) {
 
 /* Sums of two products saturate at 16 bits, which magnitudes of up to 128 never reach. */
 ALWAYS_INLINE __m256i half_small_dot(__m256i sum, __m256i bytes, __m256i repeated) {
-    sum = _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(bytes, repeated), _mm256_set1_epi16(1)));
+    sum =
+        _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(bytes, repeated), _mm256_set1_epi16(1)));
 #ifndef __clang__
     /* Without this, gcc reorders the additions, and runs out of registers. */
     __asm__("" : "+x"(sum));
@@ -222,7 +223,8 @@ ALWAYS_INLINE words words_load_bytes(const void *from) {
 }
 
 ALWAYS_INLINE vec vec_load_f16(const void *from) {
-    return (vec){_mm256_cvtph_ps(_mm_loadu_si128(from)), _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)from + 1))};
+    return (vec){_mm256_cvtph_ps(_mm_loadu_si128(from)),
+                 _mm256_cvtph_ps(_mm_loadu_si128((const __m128i *)from + 1))};
 }
 
 ALWAYS_INLINE vec vec_of_bits(words bits) {

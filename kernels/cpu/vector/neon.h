@@ -90,17 +90,20 @@ ALWAYS_INLINE words words_or(words left, words right) {
 }
 
 ALWAYS_INLINE words words_look_up(words indices, const uint8_t *table) {
-    EACH_QUARTER(words, vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(table), vreinterpretq_u8_u32(indices.quarters[q]))));
+    EACH_QUARTER(
+        words, vreinterpretq_u32_u8(vqtbl1q_u8(vld1q_u8(table), vreinterpretq_u8_u32(indices.quarters[q]))));
 }
 
 ALWAYS_INLINE words words_load_bytes(const void *from) {
     int8x16_t bytes = vld1q_s8(from);
     const int16x8_t halves[] = {vmovl_s8(vget_low_s8(bytes)), vmovl_high_s8(bytes)};
-    EACH_QUARTER(words, vreinterpretq_u32_s32(q % 2 ? vmovl_high_s16(halves[q / 2]) : vmovl_s16(vget_low_s16(halves[q / 2]))));
+    EACH_QUARTER(words, vreinterpretq_u32_s32(q % 2 ? vmovl_high_s16(halves[q / 2])
+                                                    : vmovl_s16(vget_low_s16(halves[q / 2]))));
 }
 
 ALWAYS_INLINE vec vec_load_f16(const void *from) {
-    EACH_QUARTER(vec, vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8((const uint8_t *)from + q * sizeof(float16x4_t)))));
+    EACH_QUARTER(vec,
+                 vcvt_f32_f16(vreinterpret_f16_u8(vld1_u8((const uint8_t *)from + q * sizeof(float16x4_t)))));
 }
 
 ALWAYS_INLINE words words_of_bits(vec value) {

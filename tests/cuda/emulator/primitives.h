@@ -121,7 +121,9 @@ template <dtype OPERAND> uint32_t fma_pairs(uint32_t a, uint32_t b, uint32_t c) 
 }
 
 inline uint32_t permute_bytes(uint32_t low, uint32_t high, uint32_t picks) {
-    assert((picks & 0x8888) == 0);
+    if (picks & 0x8888) {
+        __builtin_trap();
+    }
     uint64_t both = (uint64_t)high << 32 | low;
     uint32_t bytes = 0;
     for (int i = 0; i < 4; i++) {

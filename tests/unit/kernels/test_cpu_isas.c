@@ -39,6 +39,11 @@ static void quantized_matmuls_have_the_pinned_bits(void **state) {
     check_every_isa(check_quantized_matmuls, 0xAD68F6075A9EC046);
 }
 
+static void block_matmuls_have_the_pinned_bits(void **state) {
+    (void)state;
+    check_every_isa(check_block_matmuls, 0xB10C);
+}
+
 static void adapters_have_the_pinned_bits(void **state) {
     (void)state;
     check_every_isa(check_adapters, 0xA27F5987B0119427);
@@ -178,6 +183,7 @@ int main(void) {
         cmocka_unit_test(matmuls_have_the_pinned_bits),
         cmocka_unit_test(epilogues_have_the_pinned_bits),
         cmocka_unit_test(quantized_matmuls_have_the_pinned_bits),
+        cmocka_unit_test(block_matmuls_have_the_pinned_bits),
         cmocka_unit_test(adapters_have_the_pinned_bits),
         cmocka_unit_test(experts_have_the_pinned_bits),
         cmocka_unit_test(row_operations_have_the_pinned_bits),

@@ -264,10 +264,10 @@ static void test_parts_that_are_quantized_differently_are_widened(void **state) 
     const int32_t swapped[] = {1, 0};
     const struct host_matrix part = {{elements, DTYPE_U4, 1, 2, 2, {2, &scale}}};
     struct host_matrix parts[] = {part, part};
-    host_matrices_reconcile(parts, 2);
+    assert_true(linear_reconcile(parts, 2, true, NULL));
     assert_int_equal(parts[0].tensor.dtype, DTYPE_U4);
     parts[1].tensor.quantization.columns = swapped;
-    host_matrices_reconcile(parts, 2);
+    assert_true(linear_reconcile(parts, 2, true, NULL));
     assert_memory_equal(parts[0].tensor.data, ((float[]){6, 10}), 2 * sizeof(float));
     assert_memory_equal(parts[1].tensor.data, ((float[]){10, 6}), 2 * sizeof(float));
     host_matrix_free(&parts[0]);

@@ -58,6 +58,23 @@ static void test_published_settings_are_read(void **state) {
         {"config.json",
          CONFIG("'quant_method': 'gptq', 'group_size': 32, 'checkpoint_format': 'gptq_v2'"),
          {QUANTIZATION_GPTQ, .group = 32}},
+        {"config.json",
+         "{'text_config': " COMPRESSED("'type': 'int', 'num_bits': 4, 'group_size': 32") "}",
+         {QUANTIZATION_INT4, .group = 32}},
+        {"config.json",
+         COMPRESSED("'type': 'int', 'num_bits': 8, 'strategy': 'channel'"),
+         {QUANTIZATION_INT8}},
+        {"config.json", CONFIG("'quant_method': 'mxfp4'"), {QUANTIZATION_MXFP4}},
+        {"config.json",
+         "{'expert_dtype': 'fp4', 'quantization_config': {'quant_method': 'fp8', 'scale_fmt': 'ue8m0'}}",
+         {QUANTIZATION_MXFP4}},
+        {"config.json",
+         CONFIG("'quant_algo': 'fp8_pb_wo'"),
+         {QUANTIZATION_FP8, .block_rows = 128, .block_columns = 128}},
+        {"hf_quant_config.json",
+         "{'quantization': {'quant_algo': 'MIXED_PRECISION', 'quantized_layers': "
+         "{'a': {'quant_algo': 'FP8'}, 'b': {'quant_algo': 'NVFP4'}, 'c': {'quant_algo': 'FP8'}}}}",
+         {QUANTIZATION_NVFP4}},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         struct quantization_scheme scheme = read_from(cases[i].file, cases[i].text, QUANTIZATION_NONE, NULL);
@@ -84,12 +101,21 @@ static void test_other_methods_are_refused_by_name(void **state) {
         {CONFIG("'quant_method': 'awq', 'zero_point': false"), "zero_point false"},
         {CONFIG("'quant_method': 'fp8', 'fmt': 'e5m2'"), "fmt \"e5m2\""},
         {CONFIG("'quant_method': 'fp8', 'weight_block_size': [128]"), "weight_block_size [128]"},
-        {CONFIG("'quant_method': 'compressed-tensors', 'format': 'pack-quantized'"), "pack-quantized"},
+        {CONFIG("'quant_method': 'compressed-tensors', 'format': 'marlin-24'"), "format \"marlin-24\""},
         {CONFIG("'quant_method': 'compressed-tensors', 'transform_config': {'a': 1}"), "transform_config"},
         {CONFIG("'quant_method': 'compressed-tensors', 'sparsity_config': {'format': 'sparse-24-bitmask'}"),
          "sparsity_config: format"},
-        {COMPRESSED("'type': 'int'"), "group_0: type \"int\""},
-        {COMPRESSED("'strategy': 'group'"), "strategy \"group\""},
+        {COMPRESSED("'type': 'codebook'"), "group_0: type \"codebook\""},
+        {COMPRESSED("'type': 'int', 'num_bits': 3"), "num_bits 3"},
+        {COMPRESSED("'type': 'float', 'num_bits': 6, 'group_size': 32"), "num_bits 6"},
+        {COMPRESSED("'type': 'float', 'num_bits': 4, 'group_size': 64"), "group_size 64"},
+        {COMPRESSED("'type': 'int', 'num_bits': 4, 'group_size': 16"), "group_size 16"},
+        {COMPRESSED("'type': 'int', 'num_bits': 8, 'symmetric': false"), "symmetric false"},
+        {COMPRESSED("'type': 'int', 'num_bits': 8, 'actorder': 'group'"), "actorder \"group\""},
+        {COMPRESSED("'strategy': 'token'"), "strategy \"token\""},
+        {CONFIG("'quant_method': 'modelopt', 'quant_algo': 'NVFP4_AWQ'"), "quant_algo \"NVFP4_AWQ\""},
+        {CONFIG("'quant_algo': 'MIXED_PRECISION', 'quantized_layers': {'a.b': {'quant_algo': 'W4A8_AWQ'}}"),
+         "a.b: quant_algo \"W4A8_AWQ\""},
     };
     for (size_t i = 0; i < COUNT_OF(cases); i++) {
         read_from("config.json", cases[i][0], QUANTIZATION_NONE, cases[i][1]);
@@ -102,6 +128,8 @@ static void test_the_option_must_agree_with_the_checkpoint(void **state) {
     assert_int_equal(read_from("config.json", "{}", QUANTIZATION_INT8, NULL).at_load, QUANTIZATION_INT8);
     assert_int_equal(read_from("config.json", "{}", QUANTIZATION_FP8, NULL).at_load, QUANTIZATION_FP8);
     assert_int_equal(read_from("config.json", fp8, QUANTIZATION_FP8, NULL).at_load, QUANTIZATION_NONE);
+    const char *mxfp4 = CONFIG("'quant_method': 'mxfp4'");
+    assert_int_equal(read_from("config.json", mxfp4, QUANTIZATION_INT8, NULL).at_load, QUANTIZATION_INT8);
     read_from("config.json", fp8, QUANTIZATION_INT8, "--quantization int8 does not suit");
     read_from("config.json", "{}", QUANTIZATION_AWQ, "--quantization awq needs");
 }

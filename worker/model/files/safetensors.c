@@ -51,7 +51,8 @@ static bool read_type(enum stored_type *type, const json_t *dtype, struct error 
     if (!dtype) {
         return error_set(error, ERROR_SETUP, "it has no dtype" FETCH_AGAIN);
     }
-    return setting_refuse("dtype", dtype, "use a BF16, F16, F32, FP8, AWQ or GPTQ checkpoint", error);
+    return setting_refuse("dtype", dtype, "use a checkpoint whose floats are BF16, F16, F32 or F8_E4M3",
+                          error);
 }
 
 /* Negative for anything but a count. */

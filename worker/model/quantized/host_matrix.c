@@ -114,28 +114,3 @@ bool host_matrix_quantize(struct host_matrix *matrix, enum dtype dtype, row_quan
     *matrix = quantized;
     return finite || error_set(error, ERROR_SETUP, "a weight is not a finite number");
 }
-
-static bool can_share_weight(const struct tensor *left, const struct tensor *right) {
-    if (!left->quantization.scales && !right->quantization.scales) {
-        return true;
-    }
-    if (left->dtype != right->dtype || left->quantization.group != right->quantization.group) {
-        return false;
-    }
-    const int32_t *left_order = left->quantization.columns;
-    const int32_t *right_order = right->quantization.columns;
-    if (!left_order || !right_order) {
-        return left_order == right_order;
-    }
-    return memcmp(left_order, right_order, left->columns * sizeof *left_order) == 0;
-}
-
-void host_matrices_reconcile(struct host_matrix *matrices, int count) {
-    bool alike = true;
-    for (int i = 1; i < count; i++) {
-        alike = alike && can_share_weight(&matrices[0].tensor, &matrices[i].tensor);
-    }
-    for (int i = 0; !alike && i < count; i++) {
-        host_matrix_to_f32(&matrices[i]);
-    }
-}

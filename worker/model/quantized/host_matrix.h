@@ -33,14 +33,10 @@ static inline float largest_magnitude(const float *values, int count) {
     return math_from_bits(largest) < 0x1p-100F ? 0 : math_from_bits(largest);
 }
 
-/* Replaces an unquantized matrix with `dtype`, in that format's groups or else with a scale a row. Fails if a
+/* Replaces the matrix with `dtype`, in that format's groups or else with a scale a row. Fails if a
  * value is not finite; the caller still frees the matrix. */
 bool host_matrix_quantize(struct host_matrix *matrix, enum dtype dtype, row_quantizer *quantize,
                           struct error *error);
-
-/* Makes `matrices` fit to be the parts of one weight: if they are quantized in different ways, all are
- * decoded to f32. */
-void host_matrices_reconcile(struct host_matrix *matrices, int count);
 
 /* About how much memory the tensor takes as a matrix of a back end. */
 size_t tensor_device_bytes(const struct tensor *tensor);

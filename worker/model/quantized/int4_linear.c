@@ -1,20 +1,26 @@
-/* AWQ and GPTQ pack eight 4-bit values into each 32-bit word, from its lowest bits up:
+/* AWQ, GPTQ and compressed-tensors pack eight 4-bit values into each 32-bit word, from its lowest bits up:
  *
  *                qweight                  qzeros                   scales               g_idx
  *     AWQ        [inputs, outputs / 8]    [groups, outputs / 8]    [groups, outputs]
  *     GPTQ       [inputs / 8, outputs]    [groups, outputs / 8]    [groups, outputs]    [inputs]: its group
  *
- * GPTQ's eight are in order. AWQ's are the even outputs, and then the odd ones.
+ *                weight_packed            weight_zero_point        weight_scale         weight_g_idx
+ *     the third  [outputs, inputs / 8]    [outputs / 8, groups]    [outputs, groups]    [inputs]
+ *
+ * AWQ's eight are the even outputs, and then the odd ones. The others' are in order. Without zero points,
+ * compressed-tensors means 8.
  */
 #include <float.h>
 #include <string.h>
 
 #include "base/memory.h"
+#include "model/quantized/blocks.h"
 #include "model/quantized/linear.h"
 #include "model/quantized/parallel_rows.h"
 
 enum {
-    PER_WORD = 8
+    PER_WORD = 8,
+    MIDDLE_ZERO = 8
 };
 
 /* Where in its word each of eight outputs is. */
@@ -203,6 +209,58 @@ static bool convert(struct host_matrix *matrix, const struct linear *linear, str
     return !linear->tensors[LINEAR_GROUPS] || gather_groups(matrix, linear, error);
 }
 
+static bool take_packed(struct linear *linear, struct shards *shards, struct error *error) {
+    const struct linear_shape *shape = &linear->shape;
+    const struct linear_member weight = {
+        "weight_packed", STORED_I32, 2, {shape->outputs, shape->inputs / PER_WORD}};
+    if (!linear_member_take(linear, LINEAR_WEIGHT, shards, weight, error) ||
+        !linear_scales_take(linear, shards, error)) {
+        return false;
+    }
+    linear->scheme.group = linear->scheme.block_columns;
+    const struct linear_member zeros = {
+        "weight_zero_point", STORED_I32, 2, {howmany(shape->outputs, PER_WORD), group_count(linear)}};
+    const struct linear_member groups = {"weight_g_idx", STORED_I32, 1, {shape->inputs}};
+    /* Zero points of any other type are left over, which passes if they are all 0. */
+    const struct stored_tensor *stored_zeros = linear_member_peek(linear, shards, zeros.name);
+    bool has_zeros = stored_zeros && stored_zeros->type == zeros.type;
+    return (!has_zeros || linear_member_take(linear, LINEAR_ZEROS, shards, zeros, error)) &&
+           (!linear_member_peek(linear, shards, groups.name) ||
+            linear_member_take(linear, LINEAR_GROUPS, shards, groups, error));
+}
+
+static uint8_t *read_packed_zeros(const struct linear *linear) {
+    const struct stored_tensor *stored = linear->tensors[LINEAR_ZEROS];
+    size_t groups = group_count(linear);
+    uint8_t *zeros = memory_new(linear->shape.outputs, groups);
+    for (size_t output = 0; output < (size_t)linear->shape.outputs; output++) {
+        for (size_t group = 0; group < groups; group++) {
+            zeros[output * groups + group] =
+                stored ? word_at(stored, output / PER_WORD * groups + group) >> output % PER_WORD * 4 & 15
+                       : MIDDLE_ZERO;
+        }
+    }
+    return zeros;
+}
+
+static bool convert_packed(struct host_matrix *matrix, const struct linear *linear, struct error *error) {
+    const struct stored_tensor *weight = linear->tensors[LINEAR_WEIGHT];
+    bool is_reordered = linear->tensors[LINEAR_GROUPS] != NULL;
+    matrix->elements = is_reordered ? memory_copy(weight->data, weight->size) : NULL;
+    matrix->tensor = tensor_dense(is_reordered ? matrix->elements : weight->data, DTYPE_U4,
+                                  linear->shape.outputs, linear->shape.inputs);
+    if (!linear_scales_convert(matrix, linear, -FLT_MAX, error)) {
+        return false;
+    }
+    /* With groups this short, Q4_0's scales of 16 bits make it a tenth smaller. */
+    if (group_size(linear) == GROUP_UNIT && !is_reordered && !linear->tensors[LINEAR_ZEROS]) {
+        blocks_of_integers(matrix, false);
+        return true;
+    }
+    matrix->tensor.quantization.zeros = matrix->zeros = read_packed_zeros(linear);
+    return !is_reordered || gather_groups(matrix, linear, error);
+}
+
 static uint8_t random_byte(int level) {
     return (uint8_t)(0x11 + (level + 127) % 15 + (level + 127) / 17 % 15 * 16);
 }
@@ -211,5 +269,12 @@ const struct linear_format INT4_LINEAR = {
     .dtype = DTYPE_U4,
     .take = take,
     .convert = convert,
+    .self_test = {random_byte, .deviation = 4.4F, .roundings = INT8_INPUT_ROUNDINGS},
+};
+
+const struct linear_format PACKED_INT4_LINEAR = {
+    .dtype = DTYPE_U4,
+    .take = take_packed,
+    .convert = convert_packed,
     .self_test = {random_byte, .deviation = 4.4F, .roundings = INT8_INPUT_ROUNDINGS},
 };

@@ -1,6 +1,5 @@
 #include "model/quantized/linear.h"
 
-#include <float.h>
 #include <fnmatch.h>
 #include <stdio.h>
 
@@ -12,6 +11,12 @@ const struct stored_tensor *linear_member_peek(const struct linear *linear, cons
     const struct stored_tensor *tensor = shards_peek(shards, name);
     free(name);
     return tensor;
+}
+
+struct linear_member linear_member_as_stored(const struct linear *linear, struct linear_member member) {
+    const struct linear_member transposed = {
+        member.name, member.type, member.rank, {member.shape[1], member.shape[0]}};
+    return linear->shape.transposed ? transposed : member;
 }
 
 static bool check_type(const struct stored_tensor *tensor, enum stored_type type, struct error *error) {
@@ -38,48 +43,16 @@ bool linear_member_take(struct linear *linear, enum linear_tensor role, struct s
            stored_tensor_check_shape(tensor, member.shape, member.rank, error);
 }
 
-float *linear_member_read_scales(const struct stored_tensor *scales, float lowest, struct error *error) {
-    enum dtype dtype;
-    if (!stored_float_dtype(&dtype, scales, error)) {
-        return NULL;
-    }
-    int count = (int)(scales->size / stored_type_bytes(scales->type));
-    const struct tensor row = tensor_dense(scales->data, dtype, 1, count);
-    float *values = memory_new(count, sizeof *values);
-    tensor_read_row(values, &row, 0);
-    for (int i = 0; i < count; i++) {
-        if (!(values[i] >= lowest && values[i] <= FLT_MAX)) {
-            error_set(error, ERROR_SETUP, "tensor %s has the scale %g" FETCH_AGAIN, scales->name, values[i]);
-            free(values);
-            return NULL;
-        }
-    }
-    return values;
-}
-
 static bool take_unquantized(struct linear *linear, struct shards *shards, struct error *error) {
     const struct linear_shape *shape = &linear->shape;
-    const struct stored_tensor *weight = linear_member_peek(linear, shards, "weight");
-    if (weight && weight->type >= STORED_FIRST_BLOCKS) {
-        linear->shape.transposed = false;
-        return linear_member_take(
-            linear, LINEAR_WEIGHT, shards,
-            (struct linear_member){"weight", weight->type, 2, {shape->outputs, shape->inputs}}, error);
-    }
-    const struct linear_member upright = {"weight", STORED_F32, 2, {shape->outputs, shape->inputs}};
-    const struct linear_member transposed = {"weight", STORED_F32, 2, {shape->inputs, shape->outputs}};
-    return linear_member_take(linear, LINEAR_WEIGHT, shards, shape->transposed ? transposed : upright, error);
+    const struct linear_member weight = {"weight", STORED_F32, 2, {shape->outputs, shape->inputs}};
+    return linear_member_take(linear, LINEAR_WEIGHT, shards, linear_member_as_stored(linear, weight), error);
 }
 
 static bool convert_unquantized(struct host_matrix *matrix, const struct linear *linear,
                                 struct error *error) {
     const struct stored_tensor *weight = linear->tensors[LINEAR_WEIGHT];
     const struct linear_shape *shape = &linear->shape;
-    if (weight->type >= STORED_FIRST_BLOCKS) {
-        stored_as_matrix(&matrix->tensor, weight, error);
-        host_matrix_to_f32(matrix);
-        return true;
-    }
     matrix->tensor = shape->inputs == 1
                          ? tensor_dense(weight->data, DTYPE_F32, 1, shape->outputs)
                          : tensor_dense(weight->data, DTYPE_F32, shape->outputs, shape->inputs);
@@ -95,21 +68,63 @@ static bool convert_unquantized(struct host_matrix *matrix, const struct linear 
 const struct linear_format UNQUANTIZED_LINEAR = {
     .dtype = DTYPE_BF16, .take = take_unquantized, .convert = convert_unquantized};
 
-/* The tensors say so more surely than the config's lists of names and patterns. */
-static bool was_left_unquantized(const struct linear *linear, const struct shards *shards) {
+static enum quantization_method method_of_fp4(const struct linear *linear, const struct shards *shards) {
+    const struct stored_tensor *scales =
+        linear_member_peek(linear, shards, linear_scales_name(linear, shards));
+    return scales && scales->type == STORED_F8_E4M3 ? QUANTIZATION_NVFP4 : QUANTIZATION_MXFP4;
+}
+
+/* Of a layer in a quantized checkpoint, whose elements are in `weight`. */
+static enum quantization_method method_of_elements(const struct linear *linear, const struct shards *shards,
+                                                   const struct stored_tensor *weight) {
+    switch (weight->type) {
+    case STORED_F8_E4M3:
+        return QUANTIZATION_FP8;
+    case STORED_U8:
+        return method_of_fp4(linear, shards);
+    case STORED_I8:
+        return weight->shape[1] == linear->shape.inputs / 2 ? QUANTIZATION_MXFP4 : QUANTIZATION_INT8;
+    default:
+        return QUANTIZATION_NONE;
+    }
+}
+
+/* A layer's tensors say how it is stored more surely than the config's lists of names and patterns. */
+static enum quantization_method find_method(const struct linear *linear, const struct shards *shards) {
+    enum quantization_method published = linear->scheme.published;
     const struct stored_tensor *weight = linear_member_peek(linear, shards, "weight");
-    enum stored_type quantized = LINEAR_FORMATS[linear->scheme.published]->weight_type;
-    return weight && (!quantized || weight->type != quantized);
+    if (weight && weight->type >= STORED_FIRST_BLOCKS) {
+        return QUANTIZATION_GGUF;
+    }
+    if (published == QUANTIZATION_NONE || published == QUANTIZATION_AWQ || published == QUANTIZATION_GPTQ) {
+        return weight ? QUANTIZATION_NONE : published;
+    }
+    const struct stored_tensor *packed = linear_member_peek(linear, shards, "weight_packed");
+    if (packed && packed->type == STORED_I32) {
+        return packed->shape[1] == linear->shape.inputs / 4 ? QUANTIZATION_INT8 : QUANTIZATION_INT4;
+    }
+    if (packed || linear_member_peek(linear, shards, "blocks")) {
+        return method_of_fp4(linear, shards);
+    }
+    return weight ? method_of_elements(linear, shards, weight) : published;
 }
 
 bool linear_take(struct linear *linear, struct shards *shards, const struct quantization_scheme *scheme,
                  const char *name, struct linear_shape shape, struct error *error) {
     *linear = (struct linear){.shape = shape, .scheme = *scheme};
     snprintf(linear->name, sizeof linear->name, "%s", name);
-    if (was_left_unquantized(linear, shards)) {
+    enum quantization_method method = find_method(linear, shards);
+    if (method == QUANTIZATION_NONE) {
         linear->scheme = (struct quantization_scheme){.at_load = scheme->at_load};
+    } else {
+        linear->scheme.published = method;
+        linear->scheme.at_load = QUANTIZATION_NONE;
     }
-    return LINEAR_FORMATS[linear->scheme.published]->take(linear, shards, error);
+    if (shape.transposed && method >= QUANTIZATION_INT4) {
+        /* Their writers store every layer in one order. */
+        linear->shape.transposed = false;
+    }
+    return LINEAR_FORMATS[method]->take(linear, shards, error);
 }
 
 static const struct {
@@ -118,6 +133,8 @@ static const struct {
 } UNUSED_TENSORS[] = {
     {"*.input_scale"},
     {"*.input_scale_ub"},
+    {"*.input_global_scale"},
+    {"*.weight_shape"},
     {"*.activation_scale"},
     {"*.q_scale"},
     {"*.k_scale"},
@@ -171,6 +188,37 @@ bool linear_convert(struct host_matrix *matrix, const struct linear *linear, enu
     const struct linear_format *format = LINEAR_FORMATS[linear->scheme.at_load];
     return host_matrix_quantize(matrix, format->dtype, format->quantize, error) ||
            error_prefix(error, "%s", linear->name);
+}
+
+static bool can_be_pieces(const struct host_matrix *matrices, int count) {
+    bool can = count <= MOST_PIECES && !matrices->tensor.quantization.columns;
+    for (int i = 1, rows = 0; can && i < count; i++) {
+        const struct tensor *before = &matrices[i - 1].tensor;
+        rows += before->rows;
+        can = !matrices[i].tensor.quantization.columns &&
+              (rows % PIECE_ROWS == 0 || tensors_are_alike(before, &matrices[i].tensor));
+    }
+    return can;
+}
+
+bool linear_reconcile(struct host_matrix *matrices, int count, bool may_have_pieces, struct error *error) {
+    int with_blocks = 0;
+    int alike = 0;
+    for (int i = 0; i < count; i++) {
+        with_blocks += WEIGHT_FORMATS[matrices[i].tensor.dtype].layout != NULL;
+        alike += tensors_are_alike(&matrices[0].tensor, &matrices[i].tensor);
+    }
+    if (alike == count || (with_blocks > 0 && may_have_pieces && can_be_pieces(matrices, count))) {
+        return true;
+    }
+    for (int i = 0; i < count; i++) {
+        if (with_blocks < count) {
+            host_matrix_to_f32(&matrices[i]);
+        } else if (!host_matrix_quantize(&matrices[i], DTYPE_I8, INT8_LINEAR.quantize, error)) {
+            return false;
+        }
+    }
+    return true;
 }
 
 static void digest_scheme(struct digester *digester, const struct linear *linear,

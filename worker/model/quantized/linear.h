@@ -25,6 +25,8 @@ enum linear_tensor {
     LINEAR_SCALES,
     LINEAR_ZEROS,
     LINEAR_GROUPS,
+    LINEAR_FACTOR, /* of all the scales */
+    LINEAR_DIVISOR,
     LINEAR_TENSOR_COUNT
 };
 
@@ -57,6 +59,10 @@ enum linear_form {
 bool linear_convert(struct host_matrix *matrix, const struct linear *linear, enum linear_form form,
                     struct error *error);
 
+/* Makes `matrices` fit to be the parts of one weight. If they cannot be as they are, blocks become int8, and
+ * other formats f32. Only a WEIGHT_MATRIX for `matmul` may have pieces. */
+bool linear_reconcile(struct host_matrix *matrices, int count, bool may_have_pieces, struct error *error);
+
 /* Adds all that decides what linear_convert makes, the scheme included. `published` gets the same, but for
  * any quantization at load. */
 void linear_digest(struct digester *loaded, struct digester *published, const struct linear *linear);
@@ -70,12 +76,15 @@ struct linear_member {
     const char *name;
     enum stored_type type; /* STORED_F32 stands for F16 and BF16 too */
     int rank;
-    int shape[2];
+    int shape[4];
 };
 
 /* NULL when there is none. It stays untaken. */
 const struct stored_tensor *linear_member_peek(const struct linear *linear, const struct shards *shards,
                                                const char *member);
+
+/* With its two axes exchanged, if the layer is transposed. */
+struct linear_member linear_member_as_stored(const struct linear *linear, struct linear_member member);
 
 /* Takes it as linear->tensors[role]. Fails if it is missing, or not as described. */
 bool linear_member_take(struct linear *linear, enum linear_tensor role, struct shards *shards,
@@ -83,3 +92,13 @@ bool linear_member_take(struct linear *linear, enum linear_tensor role, struct s
 
 /* All of a tensor of scales as f32, for the caller to free. Fails unless each is finite, from `lowest` up. */
 float *linear_member_read_scales(const struct stored_tensor *scales, float lowest, struct error *error);
+
+/* The member that has the scales: each writer has its own name for it. */
+const char *linear_scales_name(const struct linear *linear, const struct shards *shards);
+
+/* Takes that as LINEAR_SCALES, and sets the scheme's block to what each of them covers. */
+bool linear_scales_take(struct linear *linear, struct shards *shards, struct error *error);
+
+/* Then sets the matrix's scales, and its tensor's quantization. */
+bool linear_scales_convert(struct host_matrix *matrix, const struct linear *linear, float lowest,
+                           struct error *error);
