@@ -271,7 +271,7 @@ struct backend_ops {
                    const struct kv_pool *pool, int layer, float scale, int window,
                    const struct weight *sinks);
     /* out += the sum, in the order of their ids, of each chosen expert's output for operand `in` times its
-     * routing weight. `scores` [rows, experts] are what kernels/gating.h chooses by. */
+     * routing weight. kernels/gating.h chooses by the first columns of `scores`, which may be wider. */
     void (*moe)(struct step *step, struct activation *out, const struct activation *in,
                 const struct activation *scores, const struct experts *experts);
     /* out += what `function` makes of operand `in` and of `scores`, on the host and on some other thread.
