@@ -95,6 +95,7 @@ def test_a_wrong_stack_is_named(build, tmp_path, change, message):
     [
         ("gpt_oss", {"swiglu_limit": 0}, "swiglu_limit must be a number above 0"),
         ("gpt_oss", {"swiglu_limit": None}, "swiglu_limit must be a number above 0"),
+        ("gpt_oss", {"num_local_experts": 0}, "every layer of gpt_oss must have experts"),
         ("minimax_m2", {"shared_intermediate_size": 64}, "shared_intermediate_size 64 is not supported"),
         ("glm4_moe", {"scoring_func": "softmax"}, 'scoring_func "softmax" is not supported'),
     ],

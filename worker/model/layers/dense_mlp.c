@@ -20,6 +20,10 @@ static bool read_clamp(struct gate_clamp *clamp, const json_t *settings, struct 
 
 static bool read_config(struct model_config *config, struct layer_config *layer, const json_t *settings,
                         struct error *error) {
+    if (layer->mlp.kind == MLP_DENSE && !config->family->names->up[0]) {
+        return error_set(error, ERROR_SETUP, "every layer of %s must have experts",
+                         config->family->model_type);
+    }
     /* A model of no experts still has its shared one. */
     const json_t *experts = setting_get(settings, "num_experts");
     bool is_shared = experts && json_integer_value(experts) == 0 &&
