@@ -53,7 +53,9 @@ struct cache_groups simulation_groups(const struct simulation_settings *settings
         }
         layers[count] = (struct cached_layer){1, window};
     }
-    return cache_groups_deal(layers, count, SIMULATED_BLOCK_SIZE, settings->rows);
+    struct cache_groups groups = cache_groups_deal(layers, count, SIMULATED_BLOCK_SIZE, settings->rows);
+    groups.state_blocks = settings->state_blocks;
+    return groups;
 }
 
 struct simulation *simulation_new(const struct simulation_settings *settings) {
@@ -101,7 +103,7 @@ void simulation_free(struct simulation *simulation) {
     /* Only group 0 has events. */
     int on_host = MIN(simulation->exports, simulation->settings.host_slots);
     assert_in_range(simulation->mirror.tier_counts[CACHE_TIER_HOST],
-                    simulation->groups.count > 1 ? 0 : on_host, on_host);
+                    cache_groups_are_plain(&simulation->groups) ? on_host : 0, on_host);
     /* With all that the mirror knows held, taking the rest would evict any block that it does not know. */
     map_each(&simulation->mirror.blocks, assert_cached, simulation);
     while (block_pool_available(simulation->pool) > 0) {
@@ -129,6 +131,7 @@ struct simulated_sequence *simulation_add(struct simulation *simulation, const i
     simulated->sequence.owner = simulated;
     simulated->sequence.table.prompt_blocks = prompt_length / SIMULATED_BLOCK_SIZE;
     tokens_append(&simulated->sequence.tokens, prompt, prompt_length);
+    simulated->sequence.prompt_length = prompt_length;
     simulated->sequence.max_length = prompt_length + max_tokens;
     simulated->sequence.priority = simulation->priority;
     simulated->stop_length = simulated->sequence.max_length;
@@ -176,11 +179,20 @@ static int first_seen(const struct simulation *simulation, int group, int positi
     return group == 0 ? 0 : MAX(position + 1 - simulation->settings.windows[group - 1], 0);
 }
 
+/* Takes one row into the state, and returns its result. */
+static uint64_t recur(const struct simulation *simulation, uint64_t *state, uint64_t value) {
+    for (int i = 0; i < simulation->settings.state_blocks; i++) {
+        value = state[i] = mix(state[i] + i, value);
+    }
+    return value;
+}
+
 static uint64_t expected_hash(const struct simulation *simulation, const struct tokens *tokens) {
     int count = (int)tokens->count;
     uint64_t *values = memory_new(count, sizeof *values);
+    uint64_t state[MAX_SIMULATED_STATE_BLOCKS] = {0};
     for (int position = 0; position < count; position++) {
-        values[position] = embed(tokens->ids[position], position);
+        values[position] = recur(simulation, state, embed(tokens->ids[position], position));
     }
     for (int layer = simulation->groups.count * SIMULATED_LAYERS - 1; layer >= SIMULATED_LAYERS; layer--) {
         for (int position = count - 1; position >= 0; position--) {
@@ -234,6 +246,42 @@ static void run_layer(const struct simulation *simulation, uint64_t *values, int
     }
 }
 
+static int state_slot(const struct batch *batch, int first, int index) {
+    assert_in_range(first + index, 0, batch->state_block_count - 1);
+    return batch->state_blocks[first + index] * SIMULATED_BLOCK_SIZE;
+}
+
+/* No span reads or writes what another writes. */
+static void run_recurrent_layer(struct simulation *simulation, uint64_t *values, const struct batch *batch) {
+    int size = simulation->settings.state_blocks;
+    for (const struct span *span = batch->spans; size > 0 && span < batch->spans + batch->span_count;
+         span++) {
+        assert_in_range(span->state_rows, 1, span->row_count);
+        assert_int_equal(span->state_in == NO_STATE, span->first_position == 0);
+        for (int i = 0; i < size; i++) {
+            int *written = &simulation->written_in_step[state_slot(batch, span->state_out, i)];
+            assert_int_not_equal(*written, simulation->step_count);
+            *written = simulation->step_count;
+        }
+    }
+    for (const struct span *span = batch->spans; size > 0 && span < batch->spans + batch->span_count;
+         span++) {
+        uint64_t state[MAX_SIMULATED_STATE_BLOCKS] = {0};
+        for (int i = 0; span->state_in != NO_STATE && i < size; i++) {
+            int slot = state_slot(batch, span->state_in, i);
+            assert_int_equal(simulation->written_in_step[slot] == simulation->step_count,
+                             span->state_in == span->state_out);
+            state[i] = simulation->slots[0][slot];
+        }
+        for (int row = 0; row < span->row_count; row++) {
+            values[span->first_row + row] = recur(simulation, state, values[span->first_row + row]);
+            for (int i = 0; row + 1 == span->state_rows && i < size; i++) {
+                simulation->slots[0][state_slot(batch, span->state_out, i)] = state[i];
+            }
+        }
+    }
+}
+
 static void run_forward(struct simulation *simulation, uint64_t *values, const struct batch *batch) {
     for (const struct span *span = batch->spans; span < batch->spans + batch->span_count; span++) {
         for (int i = 0; i < span->row_count; i++) {
@@ -252,6 +300,7 @@ static void run_forward(struct simulation *simulation, uint64_t *values, const s
             }
         }
     }
+    run_recurrent_layer(simulation, values, batch);
     for (int group = simulation->groups.count - 1; group >= 0; group--) {
         for (int layer = 0; layer < SIMULATED_LAYERS; layer++) {
             run_layer(simulation, values, group, simulation->slots[layer], batch);
@@ -317,6 +366,7 @@ static void check_layout(const struct simulation *simulation, const struct batch
 static void check_writes(const struct simulation *simulation, const struct plan *plan, int earlier_events) {
     for (int i = 0; i < plan->chunk_count; i++) {
         const struct block_table *table = &plan->chunks[i].sequence->table;
+        assert_true(table->state.next_count > 0 || table->state.cached_count == 0);
         int first = plan->chunks[i].first_position / SIMULATED_BLOCK_SIZE;
         for (int index = first; index < table->groups[0].cached_count; index++) {
             assert_true(cache_mirror_stored_at(&simulation->mirror, CACHE_TIER_DEVICE,
@@ -326,6 +376,12 @@ static void check_writes(const struct simulation *simulation, const struct plan 
 }
 
 static void count_holders(int *holders, const struct block_table *table) {
+    for (int i = 0; i < table->state.count; i++) {
+        holders[table->state.blocks[i]]++;
+    }
+    for (int i = 0; i < table->state.next_count; i++) {
+        holders[table->state.next[i]]++;
+    }
     for (const struct group_table *own = table->groups; own < table->groups + MAX_CACHE_GROUPS; own++) {
         for (int index = own->first; index < own->count; index++) {
             holders[own->blocks[index]]++;
@@ -360,7 +416,7 @@ static bool interactive_work_fills_the_pool(const struct simulation *simulation,
     for (int i = 0; i < simulation->settings.block_count; i++) {
         left += holders[i] == 0;
     }
-    int needed = howmany(longest, SIMULATED_BLOCK_SIZE) + running;
+    int needed = howmany(longest, SIMULATED_BLOCK_SIZE) + running + 2 * simulation->groups.state_blocks;
     for (int group = 1; group < simulation->groups.count; group++) {
         needed +=
             MIN(howmany(longest, SIMULATED_BLOCK_SIZE), simulation->groups.most_blocks[group]) + running;
@@ -372,9 +428,12 @@ static bool interactive_work_fills_the_pool(const struct simulation *simulation,
 static void check_priorities(const struct simulation *simulation, const struct plan *plan, int *holders) {
     int rows[PRIORITY_COUNT] = {0};
     int chunks[PRIORITY_COUNT] = {0};
+    bool is_cut = false; /* a prompt that makes for a snapshot keeps its rows, and others may wait for it */
     for (int i = 0; i < plan->chunk_count; i++) {
         rows[plan->chunks[i].sequence->priority] += plan->chunks[i].row_count;
         chunks[plan->chunks[i].sequence->priority]++;
+        is_cut |= plan->chunks[i].sequence->priority == PRIORITY_INTERACTIVE &&
+                  plan->chunks[i].sequence->snapshots.next_cut > 0;
     }
     int running[PRIORITY_COUNT] = {0};
     int waiting[PRIORITY_COUNT] = {0};
@@ -387,7 +446,7 @@ static void check_priorities(const struct simulation *simulation, const struct p
                     sequence->token_budget->is_limited;
     }
     assert_true(running[PRIORITY_INTERACTIVE] + running[PRIORITY_BATCH] <= simulation->settings.spans);
-    if (rows[PRIORITY_INTERACTIVE] < simulation->settings.rows) {
+    if (rows[PRIORITY_INTERACTIVE] < simulation->settings.rows && !is_cut) {
         assert_in_range(chunks[PRIORITY_INTERACTIVE], running[PRIORITY_INTERACTIVE] - rationed,
                         running[PRIORITY_INTERACTIVE]);
         assert_true(waiting[PRIORITY_INTERACTIVE] == 0 || running[PRIORITY_BATCH] == 0 ||

@@ -5,7 +5,8 @@
  * sample is right only if every row before it read the right blocks, and each is compared with the hash that
  * its sequence's own tokens give.
  *
- * Each of the settings' `windows` puts two sliding layers before those, in a cache group of their own. */
+ * Each of the settings' `windows` puts two sliding layers before those, in a cache group of their own. With
+ * `state_blocks`, a recurrent layer comes first: each block of its state is a hash of all the rows so far. */
 #pragma once
 
 #include "scheduler/scheduler.h"
@@ -15,6 +16,7 @@ enum {
     SIMULATED_BLOCK_SIZE = 4,
     SIMULATED_LAYERS = 2, /* in a block */
     MAX_SIMULATED_WINDOWS = 2,
+    MAX_SIMULATED_STATE_BLOCKS = 8,
     SIMULATED_VOCABULARY = 2, /* so that sequences often agree by chance */
     MAX_SIMULATED_SEQUENCES = 256,
     MAX_SIMULATED_ROWS = 64,
@@ -29,7 +31,8 @@ struct simulation_settings {
     bool prefix_caching;
     int host_slots;
     struct speculation speculation;
-    int windows[MAX_SIMULATED_WINDOWS]; /* up to the first 0 */
+    int windows[MAX_SIMULATED_WINDOWS]; /* the longest first, up to the first 0 */
+    int state_blocks;
 };
 
 struct simulated_sequence {

@@ -21,6 +21,10 @@ static void log_loaded(const struct model_info *info, int64_t elapsed_ms) {
              "to %zu MiB of KV cache (%" PRId64 " tokens)",
              elapsed_ms, info->weight_bytes >> MIB_SHIFT, info->limits.positions, info->limits.spans,
              info->kv_bytes >> MIB_SHIFT, pool_tokens);
+    if (info->cache_groups.state_blocks > 0) {
+        log_info("the recurrent state of a sequence, and each snapshot, takes %zu MiB of the KV cache",
+                 howmany(info->cache_groups.state_blocks * info->block_bytes, 1 << MIB_SHIFT));
+    }
     if (pool_tokens < info->limits.positions) {
         log_warning(
             "the KV cache is smaller than the context, so longer jobs are refused: see --kv-cache-mib");

@@ -154,6 +154,7 @@ struct runner *device_load_model(const struct checkpoint_source *source, const s
         .block_size = settings->block_size,
         .kv_bytes = (size_t)settings->kv_cache_mib * 1024 * 1024,
         .kv_fp8 = settings->kv_cache_dtype == KV_DTYPE_CHOICE_FP8,
+        .fits_spans = settings->max_num_seqs == 0,
         .task = settings->task,
         .quantization = settings->quantization,
         .adapters = {.modules = settings->lora_modules.items,

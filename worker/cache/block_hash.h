@@ -6,10 +6,10 @@
 #include "base/digest.h"
 #include "base/tokens.h"
 
-/* What a block is cached under. */
+/* What a block is cached under. A snapshot's blocks count as groups after the last cache group. */
 struct block_key {
     struct digest hash;
-    uint8_t group;
+    int32_t group;
 };
 
 /* What stands as the parent of a sequence's first block. `adapter` is a digest of its content, or NULL. */

@@ -13,7 +13,7 @@ enum {
 
 enum block_state {
     BLOCK_UNCACHED,
-    BLOCK_PASSED, /* cached in a windowed group, and so far released only as passed */
+    BLOCK_PASSED, /* cached after group 0, and so far released only as passed */
     BLOCK_REUSABLE,
     BLOCK_STATE_COUNT
 };
@@ -191,19 +191,23 @@ static int64_t age_of(const struct block_pool *pool, const struct block *block) 
     return block ? pool->releases - block->released_at : -1;
 }
 
+static void uncache(struct block_pool *pool, struct block *block) {
+    if (pool->host.blocks && block->state == BLOCK_REUSABLE) {
+        swap_out(pool, block);
+    }
+    map_remove(&pool->index, &block->key, sizeof block->key);
+    block->state = BLOCK_UNCACHED;
+    buffer_free(&block->salt);
+    emit(pool, CACHE_TIER_DEVICE, block, NULL);
+}
+
 static struct block *evict(struct block_pool *pool) {
     struct block *passed = TAILQ_FIRST(&pool->unheld[BLOCK_PASSED]);
     struct block *reusable = TAILQ_FIRST(&pool->unheld[BLOCK_REUSABLE]);
     struct block *block = PASSED_AGING * age_of(pool, passed) >= age_of(pool, reusable) ? passed : reusable;
     assert(block);
-    if (pool->host.blocks && block->state == BLOCK_REUSABLE) {
-        swap_out(pool, block);
-    }
     TAILQ_REMOVE(&pool->unheld[block->state], block, link);
-    map_remove(&pool->index, &block->key, sizeof block->key);
-    block->state = BLOCK_UNCACHED;
-    buffer_free(&block->salt);
-    emit(pool, CACHE_TIER_DEVICE, block, NULL);
+    uncache(pool, block);
     return block;
 }
 
@@ -257,6 +261,27 @@ void block_pool_release(struct block_pool *pool, int32_t block) {
     block_pool_release_passed(pool, block);
 }
 
+void block_pool_take_over(struct block_pool *pool, int32_t block) {
+    assert(pool->blocks[block].ref_count == 1 && pool->blocks[block].key.group > 0);
+    uncache(pool, &pool->blocks[block]);
+}
+
+void block_pool_forget_passed(struct block_pool *pool, struct block_key key) {
+    struct block *block = find_cached(pool, key);
+    if (block && block->state == BLOCK_PASSED && block->ref_count == 0) {
+        TAILQ_REMOVE(&pool->unheld[BLOCK_PASSED], block, link);
+        uncache(pool, block);
+        TAILQ_INSERT_HEAD(&pool->unheld[BLOCK_UNCACHED], block, link);
+    }
+}
+
+void block_pool_renew(struct block_pool *pool, struct block_key key) {
+    int32_t block = block_pool_acquire_cached(pool, key);
+    if (block != NO_BLOCK) {
+        block_pool_release(pool, block);
+    }
+}
+
 bool block_pool_cache(struct block_pool *pool, int32_t block, const struct block_content *content) {
     if (find_cached(pool, content->key)) {
         return false;
@@ -264,13 +289,13 @@ bool block_pool_cache(struct block_pool *pool, int32_t block, const struct block
     struct block *cached = &pool->blocks[block];
     cached->state = content->key.group == 0 ? BLOCK_REUSABLE : BLOCK_PASSED;
     cached->key = content->key;
-    cached->adapter = content->labels->adapter;
+    cached->adapter = content->key.group == 0 ? content->labels->adapter : NULL;
     if (content->key.group == 0 && content->parent == NO_BLOCK) {
         cached->salt = buffer_copy(&content->labels->salt);
     }
     cached->parent = content->parent == NO_BLOCK ? NULL : &pool->blocks[content->parent];
     map_put(&pool->index, &cached->key, sizeof cached->key, cached);
-    if (pool->host.blocks) {
+    if (pool->host.blocks && content->key.group == 0) {
         memcpy(pool->host.tokens + block * pool->block_size, content->tokens,
                pool->block_size * sizeof(int32_t));
     }
@@ -302,6 +327,12 @@ int32_t block_pool_swap_in(struct block_pool *pool, const struct block_content *
     return block;
 }
 
+int32_t block_pool_fetch(struct block_pool *pool, const struct block_content *content,
+                         enum residency residency) {
+    int32_t block = block_pool_acquire_cached(pool, content->key);
+    return block == NO_BLOCK && residency == RESIDENCY_HOST ? block_pool_swap_in(pool, content) : block;
+}
+
 /* What is wrong with one block, or NULL. */
 static const char *block_fault(const struct block_pool *pool, const struct block *block, int holders) {
     if (block->ref_count != holders) {
@@ -313,8 +344,9 @@ static const char *block_fault(const struct block_pool *pool, const struct block
     if (find_cached(pool, block->key) != block) {
         return "its key does not lead to it";
     }
-    if (block->key.group == 0 ? block->state == BLOCK_PASSED
-                              : block->parent || block->key.group >= pool->groups.count) {
+    if (block->key.group == 0
+            ? block->state == BLOCK_PASSED
+            : block->parent || block->key.group >= pool->groups.count + pool->groups.state_blocks) {
         return "it breaks its cache group's rule";
     }
     if (block->parent && (block->parent->state == BLOCK_UNCACHED || block->parent->key.group > 0 ||

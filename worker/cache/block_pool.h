@@ -8,7 +8,7 @@
  * from the device longest. So that, too, takes a prefix from its end, and every parent is in one tier or the
  * other.
  *
- * The blocks of windowed groups have no parent, and no events. */
+ * The blocks of windowed groups and of snapshots have no parent, and no events. */
 #pragma once
 
 #include "base/error.h"
@@ -44,8 +44,8 @@ struct prefix_labels {
 /* What a block holds. */
 struct block_content {
     struct block_key key;
-    int32_t parent; /* a cached block, or NO_BLOCK */
-    const int32_t *tokens;
+    int32_t parent;        /* a cached block, or NO_BLOCK */
+    const int32_t *tokens; /* these two only in group 0 */
     const struct prefix_labels *labels;
 };
 
@@ -85,10 +85,25 @@ int32_t block_pool_acquire_cached(struct block_pool *pool, struct block_key key)
  * or no block is available. */
 int32_t block_pool_swap_in(struct block_pool *pool, const struct block_content *content);
 
+/* Holds the block from the device, or if `residency` is RESIDENCY_HOST from either tier. */
+int32_t block_pool_fetch(struct block_pool *pool, const struct block_content *content,
+                         enum residency residency);
+
 /* A block is passed if its window has moved on, and no prefix hit is expected to need it. Unless another
  * holder has said otherwise, it then ages faster than others, and is not evicted to the host tier. */
 void block_pool_release(struct block_pool *pool, int32_t block);
 void block_pool_release_passed(struct block_pool *pool, int32_t block);
+
+/* Takes a cached block after group 0 out of the cache, as eviction would, so that its one holder may write
+ * it. */
+void block_pool_take_over(struct block_pool *pool, int32_t block);
+
+/* Frees the block that is cached under `key`, if it is passed and none holds it. */
+void block_pool_forget_passed(struct block_pool *pool, struct block_key key);
+
+/* If a block after group 0 is cached under `key` on the device, it is now reusable, and the last to be
+ * evicted. */
+void block_pool_renew(struct block_pool *pool, struct block_key key);
 
 /* Caches a block that was allocated and filled. False, with no change, if another block has that key. */
 bool block_pool_cache(struct block_pool *pool, int32_t block, const struct block_content *content);

@@ -15,16 +15,21 @@ struct block_table block_table_for(const struct block_hashes *hashes) {
     };
 }
 
-static struct block_key key_at(struct block_table *table, const struct block_pool *pool,
-                               const int32_t *tokens, int group, int index) {
-    for (; table->hash_count <= index; table->hash_count++) {
+const struct digest *block_table_hash(struct block_table *table, const struct block_pool *pool,
+                                      const int32_t *tokens, int end) {
+    for (; table->hash_count < end; table->hash_count++) {
         int next = table->hash_count;
         int block_size = block_pool_block_size(pool);
         table->hashes = memory_grow(table->hashes, &table->hash_capacity, next + 1, sizeof *table->hashes);
         const struct digest *parent = next == 0 ? &table->root : &table->hashes[next - 1];
         table->hashes[next] = block_hash(parent, tokens + next * block_size, block_size);
     }
-    return (struct block_key){table->hashes[index], group};
+    return &table->hashes[end - 1];
+}
+
+static struct block_key key_at(struct block_table *table, const struct block_pool *pool,
+                               const int32_t *tokens, int group, int index) {
+    return (struct block_key){*block_table_hash(table, pool, tokens, index + 1), group};
 }
 
 int block_table_count(struct block_table *table, const struct block_pool *pool, const int32_t *tokens,
@@ -41,11 +46,10 @@ int block_table_count(struct block_table *table, const struct block_pool *pool, 
     return count;
 }
 
-/* Goes back from group 0's last block. A block that is missing from a window ends the hit before it. */
-int block_table_find_hit(struct block_table *table, const struct block_pool *pool, const int32_t *tokens,
-                         int token_count, enum residency residency) {
+/* Goes back from `hit`. A block that is missing from a window ends the hit before it. */
+static int find_windows(struct block_table *table, const struct block_pool *pool, const int32_t *tokens,
+                        int hit, enum residency residency) {
     const struct cache_groups *groups = block_pool_groups(pool);
-    int hit = block_table_count(table, pool, tokens, token_count, residency);
     bool is_read = true;
     for (int index = hit - 1; is_read && index >= 0; index--) {
         is_read = false;
@@ -58,6 +62,18 @@ int block_table_find_hit(struct block_table *table, const struct block_pool *poo
         }
     }
     return hit;
+}
+
+int block_table_find_hit(struct block_table *table, const struct block_pool *pool, const int32_t *tokens,
+                         int token_count, enum residency residency) {
+    for (int hit = block_table_count(table, pool, tokens, token_count, residency); hit > 0; hit--) {
+        hit = find_windows(table, pool, tokens, hit, residency);
+        if (hit == 0 || snapshot_count(pool, block_table_hash(table, pool, tokens, hit), residency) ==
+                            block_pool_groups(pool)->state_blocks) {
+            return hit;
+        }
+    }
+    return 0;
 }
 
 static bool is_held(const struct block_pool *pool, struct block_key key, const bool *held) {
@@ -73,7 +89,7 @@ int block_table_demand(struct block_table *table, const struct block_pool *pool,
     while (shared > 0 && !is_held(pool, key_at(table, pool, tokens, 0, shared - 1), held)) {
         shared--;
     }
-    int demand = end - shared;
+    int demand = end - shared + groups->state_blocks; /* a snapshot that none holds can be taken over */
     for (int group = 1; group < groups->count; group++) {
         int unshared = end - hit;
         for (int index = cache_groups_first_read(groups, group, hit); index < hit; index++) {
@@ -106,10 +122,7 @@ static bool take_next(struct block_table *table, struct block_pool *pool, const 
                       enum residency residency) {
     struct group_table *own = &table->groups[group];
     struct block_content content = next_content(table, pool, tokens, group);
-    int32_t block = block_pool_acquire_cached(pool, content.key);
-    if (block == NO_BLOCK && residency == RESIDENCY_HOST) {
-        block = block_pool_swap_in(pool, &content);
-    }
+    int32_t block = block_pool_fetch(pool, &content, residency);
     if (block == NO_BLOCK) {
         return false;
     }
@@ -139,12 +152,16 @@ int block_table_gather(struct block_table *table, struct block_pool *pool, const
             }
             least = MIN(least, own->cached_count);
         }
+        if (end > 0) {
+            state_table_gather(&table->state, pool, block_table_hash(table, pool, tokens, end), residency);
+        }
     }
-    return least;
+    table->state.position = end * block_pool_block_size(pool);
+    return least < end ? least : least + table->state.cached_count;
 }
 
-/* With windows a hit is of use only whole, and swapping in can fail. So a sequence that has begun looks only
- * on the device, and one that has not falls back on that. */
+/* With windows or state a hit is of use only whole, and swapping in can fail. So a sequence that has begun
+ * looks only on the device, and one that has not falls back on that. */
 int block_table_reuse_cached(struct block_table *table, struct block_pool *pool, const int32_t *tokens,
                              int token_count) {
     int block_size = block_pool_block_size(pool);
@@ -152,7 +169,8 @@ int block_table_reuse_cached(struct block_table *table, struct block_pool *pool,
     if (token_count < (full->cached_count + 1) * block_size) {
         return full->cached_count * block_size;
     }
-    if (block_pool_groups(pool)->count == 1) {
+    const struct cache_groups *groups = block_pool_groups(pool);
+    if (cache_groups_are_plain(groups)) {
         return block_table_gather(table, pool, tokens, token_count / block_size) * block_size;
     }
     enum residency residency = RESIDENCY_DEVICE;
@@ -166,7 +184,7 @@ int block_table_reuse_cached(struct block_table *table, struct block_pool *pool,
         int hit = block_table_find_hit(table, pool, tokens, token_count, residency);
         if (hit > full->cached_count) {
             block_table_release(table, pool);
-            if (block_table_gather(table, pool, tokens, hit) < hit) {
+            if (block_table_gather(table, pool, tokens, hit) < cache_groups_prefix_parts(groups, hit)) {
                 block_table_release(table, pool);
             }
         }
@@ -235,11 +253,21 @@ void block_table_slide(struct block_table *table, struct block_pool *pool, int c
     }
 }
 
+void block_table_renew(struct block_table *table, struct block_pool *pool, const int32_t *tokens, int end) {
+    const struct cache_groups *groups = block_pool_groups(pool);
+    snapshot_renew(pool, block_table_hash(table, pool, tokens, end));
+    for (int group = 1; group < groups->count; group++) {
+        for (int index = cache_groups_first_read(groups, group, end); index < end; index++) {
+            block_pool_renew(pool, key_at(table, pool, tokens, group, index));
+        }
+    }
+}
+
 /* From the end, in all groups together, which is how eviction then takes them. */
 bool block_table_release(struct block_table *table, struct block_pool *pool) {
     struct group_table *end = table->groups + block_pool_groups(pool)->count;
     int longest = 0;
-    bool had_any = false;
+    bool had_any = state_table_release(&table->state, pool);
     for (struct group_table *own = table->groups; own < end; own++) {
         longest = MAX(longest, own->count);
         had_any |= own->first < own->count;
@@ -260,6 +288,7 @@ void block_table_free(struct block_table *table) {
         assert(table->groups[group].count == 0);
         free(table->groups[group].blocks);
     }
+    state_table_free(&table->state);
     free(table->hashes);
     buffer_free(&table->labels.salt);
 }

@@ -3,7 +3,8 @@
  *     | before the window: NO_BLOCK | cached, perhaps shared: read only | its own: to write into |
  *     0                           first                            cached_count                count
  *
- * A prefix hit needs all of its blocks in group 0, and in each other group the window before its end.
+ * A prefix hit needs all of its blocks in group 0, and in each other group the window before its end. With
+ * recurrent state it also needs a snapshot at its end.
  *
  * A zeroed table with `root` set is empty. `tokens` is always the same sequence, which only grows. */
 #pragma once
@@ -11,7 +12,7 @@
 #include <stddef.h>
 
 #include "cache/block_hash.h"
-#include "cache/block_pool.h"
+#include "cache/state_table.h"
 
 struct group_table {
     int32_t *blocks; /* [count] */
@@ -34,10 +35,15 @@ struct block_table {
     int last_counts[RESIDENCY_COUNT]; /* where block_table_count starts to look */
 
     struct group_table groups[MAX_CACHE_GROUPS];
+    struct state_table state;
 };
 
 /* An empty table for a prompt with these hashes, which it copies. */
 struct block_table block_table_for(const struct block_hashes *hashes);
+
+/* The hash of the prefix of `end` blocks, at least 1. It lasts until the next call about the table. */
+const struct digest *block_table_hash(struct block_table *table, const struct block_pool *pool,
+                                      const int32_t *tokens, int end);
 
 /* How many leading whole blocks of `tokens` [token_count] group 0 has at least as near as `residency`. Asking
  * again costs only as much as the answer has changed. */
@@ -59,11 +65,11 @@ int block_table_reuse_cached(struct block_table *table, struct block_pool *pool,
                              int token_count);
 
 /* Takes what is cached of the blocks that a hit of `end` blocks needs, in each group up to the first that is
- * missing. Returns the least `cached_count`. */
+ * missing. Returns how many of the leading cache_groups_prefix_parts it holds. */
 int block_table_gather(struct block_table *table, struct block_pool *pool, const int32_t *tokens, int end);
 
-/* Makes room for `positions`, in a windowed group as far as one step can reach. False, with no change, if
- * that would not leave a block in each group for `spare` sequences. */
+/* Makes room for the keys and values of `positions`, in a windowed group as far as one step can reach. False,
+ * with no change, if that would not leave a block in each group for `spare` sequences. */
 bool block_table_allocate(struct block_table *table, struct block_pool *pool, int positions, int spare);
 
 /* Caches the whole blocks in `tokens` [token_count], whose keys and values must be stored before anyone reads
@@ -74,6 +80,9 @@ void block_table_cache_full_blocks(struct block_table *table, struct block_pool 
 
 /* Releases the blocks that the windows have left, once the steps up to `computed` have been submitted. */
 void block_table_slide(struct block_table *table, struct block_pool *pool, int computed);
+
+/* Makes what a hit of `end` blocks needs after group 0 the last to be evicted. */
+void block_table_renew(struct block_table *table, struct block_pool *pool, const int32_t *tokens, int end);
 
 /* Gives every block back. Returns whether there was any. */
 bool block_table_release(struct block_table *table, struct block_pool *pool);

@@ -7,6 +7,7 @@
  * Every model has group 0, whose blocks are the ones that KV events name. */
 #pragma once
 
+#include <stdbool.h>
 #include <stddef.h>
 
 enum {
@@ -31,9 +32,19 @@ struct cached_layer {
 struct cache_groups cache_groups_deal(struct cached_layer *layers, int layer_count, int block_size,
                                       int step_rows);
 
+/* Whether a hit needs nothing but blocks of group 0, and so may end at any. */
+static inline bool cache_groups_are_plain(const struct cache_groups *groups) {
+    return groups->count == 1 && groups->state_blocks == 0;
+}
+
 /* The first block of a group that rows in block `block`, or later ones, read. */
 static inline int cache_groups_first_read(const struct cache_groups *groups, int group, int block) {
     return group > 0 && block > groups->window_blocks[group] ? block - groups->window_blocks[group] : 0;
+}
+
+/* A prefix of `end` blocks, as it is gathered and sent: those, and then the blocks of its snapshot. */
+static inline int cache_groups_prefix_parts(const struct cache_groups *groups, int end) {
+    return end > 0 ? end + groups->state_blocks : 0;
 }
 
 /* The length, in blocks, of the longest sequence that a pool of `block_count` can run. */

@@ -7,6 +7,7 @@
 #include "engine/named_adapters.h"
 #include "engine/request_table.h"
 #include "scheduler/ngram_proposer.h"
+#include "scheduler/snapshots.h"
 
 enum command_kind {
     COMMAND_SUBMIT,
@@ -286,6 +287,14 @@ size_t engine_block_bytes(const struct engine *engine) {
 
 int engine_piece_blocks(const struct engine *engine) {
     return runner_piece_blocks(engine->runner);
+}
+
+/* A job computes its last token itself. With recurrent state, the prefix ends where the next turn can use it
+ * too. */
+int engine_prefix_blocks(const struct engine *engine, int prompt_length) {
+    const struct model_info *info = runner_model_info(engine->runner);
+    return info->cache_groups.state_blocks > 0 ? snapshots_prompt_end(prompt_length, info->block_size)
+                                               : (prompt_length - 1) / info->block_size;
 }
 
 static void post_call(struct engine *engine, struct prefix_call call) {

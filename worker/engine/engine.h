@@ -57,7 +57,7 @@ struct prefix_reply {
     uint64_t handle;
     enum prefix_status status;
     int cached_blocks;   /* how many of the prefix's leading blocks are now cached, in any tier */
-    int hit_blocks;      /* after a hold or import: how many a job could skip; with windows, perhaps fewer */
+    int hit_blocks;      /* after a hold or import: how many a job could skip; perhaps fewer */
     int copied_blocks;   /* how many an export or import covered, if it succeeded */
     struct buffer bytes; /* what an export asked for; the reader may take it and leave it zeroed */
 };
@@ -106,14 +106,18 @@ int64_t engine_step_age_ms(const struct engine *engine);
 /* Moving cached blocks between workers whose model fingerprint, block size and medium are equal.
  *
  * A prefix is the first whole blocks of a job's prompt; of a windowed cache group, only those of the window
- * before its end. A piece has its blocks of group 0, then any of group 1, and so on. Each call below gets one
- * prefix_reply under its handle, unless the device has failed. Exports and imports are served in order, and
- * at most one that succeeds between two steps. */
+ * before its end. With recurrent state, the blocks of its snapshot count as further blocks after those
+ * (cache_groups_prefix_parts). A piece has its blocks of group 0, then any of group 1, and so on, then any of
+ * the snapshot. Each call below gets one prefix_reply under its handle, unless the device has failed. Exports
+ * and imports are served in order, and at most one that succeeds between two steps. */
 
 /* The size of a block in all groups, and the most blocks in one export or import: at least 1, and about 16
  * MiB. */
 size_t engine_block_bytes(const struct engine *engine);
 int engine_piece_blocks(const struct engine *engine);
+
+/* How many blocks of a prompt are worth bringing from another worker. */
+int engine_prefix_blocks(const struct engine *engine, int prompt_length);
 
 /* Asks how much of a prefix is cached, and names it by `handle`, in place of any that had it. Copies what it
  * needs of the job, which has its hashes. The cached blocks, and those that are imported, are kept from

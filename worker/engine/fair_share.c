@@ -131,7 +131,8 @@ static bool start_job(struct fair_share *share, struct share_entry *small) {
     }
     for (int i = 0; i < small->job->choice_count; i++) {
         struct sequence *sequence = sequence_group_sequence(small->group, i, SEQUENCE_WAITING);
-        if (sequence && !(may_start(share, small) && start_sequence(share, small, sequence))) {
+        if (sequence && (scheduler_is_deferred(share->scheduler, sequence) || !may_start(share, small) ||
+                         !start_sequence(share, small, sequence))) {
             return false;
         }
     }

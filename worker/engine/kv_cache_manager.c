@@ -90,6 +90,10 @@ static int end_of(const struct kv_cache_manager *manager, const struct prefix_ca
     return (int)prefix->tokens.count / block_pool_block_size(manager->pool);
 }
 
+static int parts_of(const struct kv_cache_manager *manager, const struct prefix_call *prefix) {
+    return cache_groups_prefix_parts(block_pool_groups(manager->pool), end_of(manager, prefix));
+}
+
 /* Returns how many of its leading blocks the prefix now holds, in each group that it needs them in. */
 static int gather(struct kv_cache_manager *manager, struct prefix_call *prefix) {
     return block_table_gather(&prefix->hold.table, manager->pool, prefix->tokens.ids,
@@ -109,7 +113,10 @@ static int count_cached(const struct kv_cache_manager *manager, const struct pre
         }
         least = MIN(least, count);
     }
-    return least;
+    if (least < end_of(manager, prefix) || least == 0) {
+        return least;
+    }
+    return least + snapshot_count(pool, &table->hashes[least - 1], RESIDENCY_HOST);
 }
 
 static void describe(struct prefix_reply *reply, struct kv_cache_manager *manager,
@@ -140,7 +147,7 @@ void kv_cache_manager_call(struct kv_cache_manager *manager, struct prefix_call 
 static bool is_piece(const struct kv_cache_manager *manager, const struct prefix_call *prefix, int first,
                      int64_t count) {
     return first >= 0 && count > 0 && count <= runner_piece_blocks(manager->runner) &&
-           first + count <= end_of(manager, prefix);
+           first + count <= parts_of(manager, prefix);
 }
 
 /* Makes sure that the prefix holds its first `count` blocks: they may be on the host, or have been let go. */
@@ -158,8 +165,8 @@ static enum prefix_status export_piece(struct kv_cache_manager *manager, struct 
     if (!is_piece(manager, prefix, call->first, call->count)) {
         return PREFIX_REFUSED;
     }
-    int end = call->first + call->count;
-    enum prefix_status status = hold_first(manager, prefix, end);
+    enum prefix_status status = hold_first(manager, prefix, call->first + call->count);
+    int end = MIN(call->first + call->count, end_of(manager, prefix));
     for (int group = 0; status == PREFIX_OK && group < block_pool_groups(manager->pool)->count; group++) {
         const struct group_table *own = &prefix->hold.table.groups[group];
         int first = MAX(call->first, own->first);
@@ -167,6 +174,13 @@ static enum prefix_status export_piece(struct kv_cache_manager *manager, struct 
             !runner_read_blocks(manager->runner, out, own->blocks + first, end - first, failure)) {
             return PREFIX_MISSING;
         }
+    }
+    int first = MAX(call->first, end);
+    int count = call->first + call->count - first;
+    if (status == PREFIX_OK && count > 0 &&
+        !runner_read_blocks(manager->runner, out, prefix->hold.table.state.blocks + (first - end), count,
+                            failure)) {
+        return PREFIX_MISSING;
     }
     return status;
 }
@@ -178,7 +192,8 @@ static int count_imported(const struct kv_cache_manager *manager, const struct p
     size_t bytes = 0;
     int count = 0;
     for (; bytes < call->bytes.length && is_piece(manager, prefix, call->first, count + 1); count++) {
-        for (int group = 0; group < groups->count; group++) {
+        int sent_groups = call->first + count < end_of(manager, prefix) ? groups->count : 1;
+        for (int group = 0; group < sent_groups; group++) {
             bool is_sent =
                 call->first + count >= cache_groups_first_read(groups, group, end_of(manager, prefix));
             bytes += is_sent ? runner_block_bytes(manager->runner) : 0;
@@ -187,12 +202,35 @@ static int count_imported(const struct kv_cache_manager *manager, const struct p
     return bytes == call->bytes.length ? count : 0;
 }
 
+/* The piece ends with the blocks of the snapshot up to `count`. */
+static enum prefix_status import_state(struct kv_cache_manager *manager, struct prefix_call *prefix,
+                                       const struct prefix_call *call, int count, struct error *failure) {
+    struct block_table *table = &prefix->hold.table;
+    int lacking = count - table->state.count;
+    if (lacking <= 0) {
+        return PREFIX_OK;
+    }
+    int spare = scheduler_counts(manager->scheduler).running * block_pool_groups(manager->pool)->count;
+    if (block_pool_available(manager->pool) < lacking + spare) {
+        return PREFIX_NO_ROOM;
+    }
+    state_table_extend(&table->state, manager->pool, count);
+    const char *bytes = call->bytes.data + call->bytes.length - lacking * runner_block_bytes(manager->runner);
+    if (!runner_write_blocks(manager->runner, table->state.blocks + count - lacking, lacking, bytes,
+                             failure)) {
+        return PREFIX_MISSING;
+    }
+    state_table_cache(&table->state, manager->pool, &table->hashes[end_of(manager, prefix) - 1]);
+    return PREFIX_OK;
+}
+
 static enum prefix_status import_piece(struct kv_cache_manager *manager, struct prefix_call *prefix,
                                        const struct prefix_call *call, struct error *failure) {
     struct block_table *table = &prefix->hold.table;
-    int end = call->first + call->count;
+    int parts_end = call->first + call->count;
+    int end = MIN(parts_end, end_of(manager, prefix));
     enum prefix_status status = call->count > 0 ? hold_first(manager, prefix, call->first) : PREFIX_REFUSED;
-    if (status != PREFIX_OK || gather(manager, prefix) >= end) {
+    if (status != PREFIX_OK || gather(manager, prefix) >= parts_end) {
         return status;
     }
     int positions = end * block_pool_block_size(manager->pool);
@@ -212,7 +250,7 @@ static enum prefix_status import_piece(struct kv_cache_manager *manager, struct 
         }
     }
     block_table_cache_full_blocks(table, manager->pool, prefix->tokens.ids, positions, true);
-    return PREFIX_OK;
+    return import_state(manager, prefix, call, parts_end - end, failure);
 }
 
 static enum prefix_status serve_copy(struct kv_cache_manager *manager, struct prefix_call *call,

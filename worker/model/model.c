@@ -10,6 +10,8 @@ enum {
     MIN_BLOCK_SIZE = 16,
     MAX_BLOCK_SIZE = 256,
     MIB = 1 << 20,
+    STATES_DIVISOR =
+        2, /* by default, the states of running sequences take at most this fraction of the pool */
 };
 
 struct model {
@@ -52,13 +54,17 @@ static bool make_pool(struct model *model, const struct model_settings *settings
     size_t bytes = settings->kv_bytes > 0 ? settings->kv_bytes
                                           : backend->ops->kv_budget_bytes(backend, plan.groups.count - 1);
     if (bytes < least_bytes) {
-        return error_set(error, ERROR_SETUP,
-                         "the KV cache has no room for one block; give --kv-cache-mib at least %zu",
-                         howmany(least_bytes, MIB));
+        return error_set(
+            error, ERROR_SETUP, "the KV cache has no room for one block%s; give --kv-cache-mib at least %zu",
+            plan.groups.state_blocks > 0 ? " and one recurrent state" : "", howmany(least_bytes, MIB));
     }
     /* Token counts are ints everywhere. */
     info->block_count = (int)MIN(bytes / block_bytes, (size_t)(INT32_MAX / info->block_size));
     info->kv_bytes = info->block_count * block_bytes;
+    if (settings->fits_spans && plan.groups.state_blocks > 0) {
+        int fitting = info->block_count / STATES_DIVISOR / plan.groups.state_blocks;
+        info->limits.spans = MIN(info->limits.spans, MAX(fitting, 1));
+    }
     model->forward.pool = backend->ops->new_kv_pool(backend, &plan.layout, info->block_count, error);
     return model->forward.pool != NULL;
 }

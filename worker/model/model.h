@@ -26,7 +26,9 @@ struct model_settings {
     /* If set, matrices may stay in the checkpoint's files, and their plan is left here for runner/packing.h.
      * It is the caller's to free, after the model. */
     struct weight_plan *mapped;
-    bool kv_fp8; /* --kv-cache-dtype fp8 */
+    bool kv_fp8;     /* --kv-cache-dtype fp8 */
+    bool fits_spans; /* `limits.spans` is a default, and may be lowered to what recurrent state leaves room
+                        for */
 };
 
 /* What the rest of the worker may know of a loaded model. What it points to lives as long as the model. */

@@ -15,12 +15,18 @@ enum {
 struct estimate {
     float gain;
     float cost;
-    int room; /* for more drafted rows */
+    int room;     /* for more drafted rows */
+    bool replays; /* with recurrent state, a row that is kept runs again */
 };
+
+static float price_of(const struct estimate *estimate, float chance) {
+    return estimate->replays ? 1 + chance : 1;
+}
 
 /* Whether a row with this chance of being kept raises the ratio. Under load that ratio is near 1. */
 static bool pays(const struct estimate *estimate, float chance) {
-    return estimate->room > 0 && chance > LEAST_CHANCE && chance * estimate->cost > estimate->gain;
+    return estimate->room > 0 && chance > LEAST_CHANCE &&
+           chance * estimate->cost > estimate->gain * price_of(estimate, chance);
 }
 
 static bool will_sample(const struct chunk *chunk) {
@@ -28,15 +34,19 @@ static bool will_sample(const struct chunk *chunk) {
 }
 
 static struct estimate estimate_without_drafts(const struct plan *plan, const struct speculation *speculation,
-                                               const struct step_limits *limits) {
+                                               const struct step_limits *limits,
+                                               const struct block_pool *pool) {
     int rows = 0;
+    int replayed = 0; /* the step that drafted them has paid for them */
     for (int i = 0; i < plan->chunk_count; i++) {
         rows += plan->chunks[i].row_count;
+        replayed += plan->chunks[i].replayed;
     }
     return (struct estimate){
-        .gain = (float)rows,
-        .cost = (float)rows + speculation->free_rows,
-        .room = MIN(limits->rows - rows, limits->spans - plan->chunk_count - plan->logprob_rows)};
+        .gain = (float)(rows - replayed),
+        .cost = (float)(rows - replayed) + speculation->free_rows,
+        .room = MIN(limits->rows - rows, limits->spans - plan->chunk_count - plan->logprob_rows),
+        .replays = block_pool_groups(pool)->state_blocks > 0};
 }
 
 /* A draft takes no block that a running sequence might need next. */
@@ -63,7 +73,7 @@ static bool lengthen(struct plan *plan, struct chunk *chunk, struct estimate *es
     chunk->drafted++;
     chunk->draft_chance = chance;
     estimate->gain += chance;
-    estimate->cost++;
+    estimate->cost += price_of(estimate, chance);
     estimate->room--;
     plan->is_awaited = true;
     return true;
@@ -99,7 +109,7 @@ static void propose(struct plan *plan, const struct speculation *speculation) {
 
 void drafts_add(struct plan *plan, const struct speculation *speculation, const struct step_limits *limits,
                 struct block_pool *pool) {
-    struct estimate estimate = estimate_without_drafts(plan, speculation, limits);
+    struct estimate estimate = estimate_without_drafts(plan, speculation, limits, pool);
     if (speculation->most_tokens == 0 || estimate.gain > BUSY * speculation->free_rows) {
         return;
     }

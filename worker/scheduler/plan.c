@@ -22,6 +22,7 @@ void plan_free(struct plan *plan) {
     free(plan->spans);
     free(plan->output_rows);
     free(plan->blocks);
+    free(plan->state_blocks);
 }
 
 void plan_clear(struct plan *plan) {
@@ -35,10 +36,14 @@ void plan_clear(struct plan *plan) {
         (struct batch){.tokens = plan->tokens, .spans = plan->spans, .output_rows = plan->output_rows};
 }
 
-int plan_add(struct plan *plan, struct sequence *sequence, int row_count) {
+int plan_add(struct plan *plan, struct sequence *sequence, int row_count, int state_rows) {
     int end = sequence->computed + row_count;
     int logprob_rows = MAX(MIN(end, sequence->logprobs_end) - sequence->logprobs_planned, 0);
-    plan->chunks[plan->chunk_count++] = (struct chunk){sequence, sequence->computed, row_count, logprob_rows};
+    int replayed = MIN(sequence->replayed, row_count);
+    plan->chunks[plan->chunk_count++] =
+        (struct chunk){sequence, sequence->computed, row_count, logprob_rows, state_rows, replayed};
+    state_table_advance(&sequence->table.state, sequence->computed + state_rows);
+    sequence->replayed -= replayed;
     plan->logprob_rows += logprob_rows;
     sequence->logprobs_planned += logprob_rows;
     sequence->computed = end;
@@ -81,10 +86,27 @@ static void lay_out_outputs(struct plan *plan, const struct chunk *chunk) {
     plan->drafted_rows += chunk->drafted;
 }
 
+/* Returns where they start in the batch's `state_blocks`, or NO_STATE if there are none. */
+static int add_state(struct plan *plan, const int32_t *blocks, int count) {
+    if (count == 0) {
+        return NO_STATE;
+    }
+    struct batch *batch = &plan->batch;
+    int first = batch->state_block_count;
+    batch->state_block_count += count;
+    batch->state_blocks = plan->state_blocks =
+        memory_grow(plan->state_blocks, &plan->state_capacity, batch->state_block_count, sizeof *blocks);
+    memcpy(plan->state_blocks + first, blocks, count * sizeof *blocks);
+    return first;
+}
+
 static void lay_out_chunk(struct plan *plan, const struct plan *previous, const struct chunk *chunk) {
     struct batch *batch = &plan->batch;
     struct sequence *sequence = chunk->sequence;
     int end = chunk->first_position + chunk->row_count;
+    const struct state_table *state = &sequence->table.state;
+    int state_in = add_state(plan, state->blocks, state->count);
+    int state_out = state->next_count > 0 ? add_state(plan, state->next, state->next_count) : state_in;
 
     plan->spans[batch->span_count++] = (struct span){
         .first_row = batch->row_count,
@@ -92,6 +114,9 @@ static void lay_out_chunk(struct plan *plan, const struct plan *previous, const 
         .first_position = chunk->first_position,
         .first_block = chunk->first_block,
         .adapter = sequence->adapter,
+        .state_in = state_in,
+        .state_out = state_out,
+        .state_rows = chunk->state_rows,
     };
     for (int position = chunk->first_position; position < end; position++) {
         bool is_known = position < (int)sequence->tokens.count;

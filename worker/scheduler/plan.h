@@ -10,6 +10,8 @@ struct chunk {
     int first_position;
     int row_count;
     int logprob_rows;   /* how many of those rows give the log-probability of the token after them */
+    int state_rows;     /* after how many of them recurrent state is stored */
+    int replayed;       /* how many of them have run before, past the state */
     int drafted;        /* rows after those, for the start of the sequence's draft */
     float draft_chance; /* that all of them are right; 0 if it may have none */
     int first_block;    /* of its span */
@@ -41,6 +43,8 @@ struct plan {
     int32_t *output_rows;
     int32_t *blocks;
     size_t block_capacity;
+    int32_t *state_blocks;
+    size_t state_capacity;
 };
 
 void plan_init(struct plan *plan, const struct step_limits *limits, int index);
@@ -50,7 +54,7 @@ void plan_clear(struct plan *plan);
 
 /* Adds the sequence's next `row_count` positions, which then count as computed. Returns how many output
  * rows they take. */
-int plan_add(struct plan *plan, struct sequence *sequence, int row_count);
+int plan_add(struct plan *plan, struct sequence *sequence, int row_count, int state_rows);
 
 /* Fills `batch` and `samples`. A chunk that reaches its sequence's end samples, which adds to the sequence's
  * length. A token that has not come back is named by its sample in `previous`. */

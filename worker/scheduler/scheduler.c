@@ -3,6 +3,7 @@
 #include <assert.h>
 
 #include "base/memory.h"
+#include "scheduler/snapshots.h"
 
 struct scheduler {
     struct step_limits limits;
@@ -120,7 +121,7 @@ static void release_finished(struct scheduler *scheduler, enum priority priority
         if (sequence_is_complete(sequence)) {
             slots_remove(&scheduler->slots, sequence);
         } else {
-            slots_slide_windows(&scheduler->slots, sequence);
+            slots_settle(&scheduler->slots, sequence);
         }
         sequence = next;
     }
@@ -134,6 +135,10 @@ bool scheduler_has_rows(const struct scheduler *scheduler, enum priority priorit
     }
     return prompt_rows < scheduler->limits.rows &&
            (priority == PRIORITY_INTERACTIVE || scheduler->slots.waiting[PRIORITY_INTERACTIVE].count == 0);
+}
+
+bool scheduler_is_deferred(const struct scheduler *scheduler, const struct sequence *sequence) {
+    return slots_is_deferred(&scheduler->slots, sequence);
 }
 
 bool scheduler_start_early(struct scheduler *scheduler, struct sequence *sequence) {
@@ -152,7 +157,7 @@ int scheduler_lacking_blocks(const struct scheduler *scheduler, struct sequence 
 /* Those that it shares come first in each group. One more of each is kept spare for it. */
 int scheduler_freeable_blocks(const struct scheduler *scheduler, const struct sequence *sequence) {
     const struct block_pool *pool = scheduler->slots.pool;
-    int freeable = 0;
+    int freeable = block_pool_groups(pool)->state_blocks;
     for (int group = 0; group < block_pool_groups(pool)->count; group++) {
         const struct group_table *own = &sequence->table.groups[group];
         int shared = own->count;
@@ -184,7 +189,7 @@ static void promote_if_starved(struct scheduler *scheduler) {
 }
 
 static void plan_sequence(struct scheduler *scheduler, struct sequence *sequence) {
-    bool decodes = sequence->length - sequence->computed == 1;
+    bool decodes = sequence->length - sequence->computed - sequence->replayed == 1;
     if (sequence->is_resumed && !decodes && scheduler->has_decoding) {
         scheduler->rows_left =
             MIN(scheduler->rows_left, howmany(scheduler->limits.rows, RESUMED_ROWS_DIVISOR));
@@ -194,8 +199,13 @@ static void plan_sequence(struct scheduler *scheduler, struct sequence *sequence
     /* Only prompt log-probabilities take several output rows, which bound the logits' memory. */
     row_count =
         MIN(row_count, sequence_first_output(sequence) - sequence->computed + scheduler->outputs_left);
-    scheduler->outputs_left -= plan_add(scheduler->next, sequence, row_count);
-    scheduler->rows_left = scheduler->outputs_left > 0 ? scheduler->rows_left - row_count : 0;
+    /* The rows that a cut leaves go to no other, which might come to decode behind a long prompt. */
+    scheduler->rows_left -= row_count;
+    int state_rows = scheduler->slots.takes_snapshots
+                         ? snapshots_plan(&scheduler->slots, sequence, &row_count)
+                         : row_count;
+    scheduler->outputs_left -= plan_add(scheduler->next, sequence, row_count, state_rows);
+    scheduler->rows_left = scheduler->outputs_left > 0 ? scheduler->rows_left : 0;
     slots_cache_full_blocks(&scheduler->slots, sequence);
     if (sequence->priority == PRIORITY_BATCH && sequence->computed == sequence->length) {
         scheduler->batch_credit = MAX(0, scheduler->batch_credit - 1);
@@ -218,7 +228,7 @@ static void plan_running(struct scheduler *scheduler, enum priority priority) {
 
 static void plan_waiting(struct scheduler *scheduler, enum priority priority) {
     while (scheduler->rows_left > 0 && scheduler->next->chunk_count < scheduler->limits.spans) {
-        struct sequence *sequence = queue_choose(&scheduler->slots.waiting[priority], scheduler->slots.pool);
+        struct sequence *sequence = slots_choose(&scheduler->slots, priority);
         if (!sequence || !slots_start(&scheduler->slots, sequence, false)) {
             scheduler->stalled[priority] = sequence != NULL;
             return;
@@ -244,6 +254,7 @@ static void plan_batch_sequences(struct scheduler *scheduler) {
 struct plan *scheduler_plan(struct scheduler *scheduler, const struct speculation *speculation) {
     struct plan *plan = scheduler->next;
     plan_clear(plan);
+    scheduler->slots.round++;
     scheduler->rows_left = scheduler->limits.rows;
     scheduler->outputs_left = scheduler->limits.spans;
     scheduler->has_decoding = false;
@@ -255,6 +266,7 @@ struct plan *scheduler_plan(struct scheduler *scheduler, const struct speculatio
     plan_running(scheduler, PRIORITY_INTERACTIVE);
     plan_waiting(scheduler, PRIORITY_INTERACTIVE);
     plan_batch_sequences(scheduler);
+    scheduler->slots.round++;
     if (plan->chunk_count == 0) {
         return NULL;
     }

@@ -7,7 +7,10 @@
  * The scheduler counts on two promises of a back end. A step stores all its keys and values before it
  * attends, so a block is cached, and may be shared, from the moment that the step which fills it is planned.
  * And steps and copies run in order, so a block that is released may be written by the next step even while
- * the last is in flight. In return, every plan must be run. */
+ * the last is in flight. In return, every plan must be run.
+ *
+ * Recurrent state cannot be taken back. It is stored before a step's drafted rows, and those that prove right
+ * run again at the start of the sequence's next chunk. */
 #pragma once
 
 #include "scheduler/drafts.h"
@@ -66,6 +69,9 @@ void scheduler_remove(struct scheduler *scheduler, struct sequence *sequence);
 
 /* Whether the next step has rows for a further prompt of this priority, and no higher one waits. */
 bool scheduler_has_rows(const struct scheduler *scheduler, enum priority priority);
+
+/* Whether a waiting sequence had better wait for the snapshot of one that has just started. */
+bool scheduler_is_deferred(const struct scheduler *scheduler, const struct sequence *sequence);
 
 /* Starts a waiting sequence. False if it lacks a slot or blocks. */
 bool scheduler_start_early(struct scheduler *scheduler, struct sequence *sequence);

@@ -25,10 +25,26 @@ struct token_budget {
     int left;
 };
 
+enum snapshot_kind {
+    SNAPSHOT_NONE,
+    SNAPSHOT_LASTING, /* in a prompt */
+    SNAPSHOT_ROLLING, /* in an answer: the next replaces it */
+};
+
+/* What snapshots.h knows of a running sequence. Places are counted in blocks, and 0 is none. */
+struct snapshots {
+    int latest;                 /* that it took, or went on from */
+    int lasting;                /* likewise, of that kind */
+    int rolling;                /* that it took */
+    int next_cut;               /* where its prompt is to have the next */
+    enum snapshot_kind planned; /* what the latest plan leaves its state as */
+};
+
 struct sequence {
     void *owner;
     struct tokens tokens;     /* the prompt, then the samples that have come back */
     int max_length;           /* no token is sampled past this many */
+    int prompt_length;        /* 0 if no later prompt will go on from this one, as from a text to score */
     struct block_table table; /* the owner sets its root */
     enum priority priority;   /* the scheduler may raise it */
     int adapter;
@@ -41,13 +57,16 @@ struct sequence {
     int logprobs_end;
 
     enum sequence_state state;
-    int length;           /* `tokens`, and the samples that are planned but not yet back */
-    int computed;         /* positions whose keys and values are stored, or will be by the planned steps */
-    int logprobs_planned; /* `logprobs_done`, and those that are planned but not yet back */
-    int cached_tokens;    /* positions that it found in the cache when it last began to run */
+    int length;   /* `tokens`, and the samples that are planned but not yet back */
+    int computed; /* positions whose keys and values are stored, or will be by the planned steps */
+    int replayed; /* positions after those that it has run, but that its recurrent state has not seen */
+    int logprobs_planned;              /* `logprobs_done`, and those that are planned but not yet back */
+    int cached_tokens;                 /* positions that it found in the cache when it last began to run */
     int sample_index[PLANS_IN_FLIGHT]; /* where each of the plans has its sample, if it has one */
     int overtakes_left;                /* how many more times it may be overtaken while it waits */
-    struct draft *draft;               /* the proposer's, or NULL */
+    int64_t deferred_in;               /* the round of the slots in which it waits for another's snapshot */
+    struct snapshots snapshots;
+    struct draft *draft; /* the proposer's, or NULL */
     TAILQ_ENTRY(sequence) link;
 };
 

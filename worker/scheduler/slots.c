@@ -1,12 +1,18 @@
 #include "scheduler/slots.h"
 
 #include "base/memory.h"
+#include "scheduler/snapshots.h"
 
 static const int LOOKAHEADS[PRIORITY_COUNT] = {
     [PRIORITY_INTERACTIVE] = INTERACTIVE_LOOKAHEAD, [PRIORITY_BATCH] = BATCH_LOOKAHEAD};
 
+static int state_blocks(const struct slots *slots) {
+    return block_pool_groups(slots->pool)->state_blocks;
+}
+
 void slots_init(struct slots *slots, struct block_pool *pool, int count, bool prefix_caching) {
-    *slots = (struct slots){.pool = pool, .count = count, .prefix_caching = prefix_caching};
+    *slots = (struct slots){.pool = pool, .count = count, .prefix_caching = prefix_caching, .round = 1};
+    slots->takes_snapshots = prefix_caching && state_blocks(slots) > 0;
     for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
         TAILQ_INIT(&slots->running[priority]);
         TAILQ_INIT(&slots->waiting[priority].sequences);
@@ -33,17 +39,18 @@ static int cache_score(struct sequence *sequence, const struct block_pool *pool)
            block_table_count(&sequence->table, pool, sequence->tokens.ids, known, RESIDENCY_DEVICE);
 }
 
-struct sequence *queue_choose(struct queue *queue, const struct block_pool *pool) {
+struct sequence *slots_choose(const struct slots *slots, enum priority priority) {
+    const struct queue *queue = &slots->waiting[priority];
     /* Whoever overtakes a sequence also overtakes those ahead of it, so the first is first to reach its
      * limit. */
     struct sequence *sequence = TAILQ_FIRST(&queue->sequences);
     if (!sequence || sequence->overtakes_left == 0) {
-        return sequence;
+        return sequence && !slots_is_deferred(slots, sequence) ? sequence : NULL;
     }
     struct sequence *chosen = NULL;
     int most_cache_score = -1;
     for (int i = 0; sequence && i < queue->lookahead; i++) {
-        int its_cache_score = cache_score(sequence, pool);
+        int its_cache_score = slots_is_deferred(slots, sequence) ? -1 : cache_score(sequence, slots->pool);
         if (its_cache_score > most_cache_score) {
             chosen = sequence;
             most_cache_score = its_cache_score;
@@ -58,10 +65,12 @@ void slots_add(struct slots *slots, struct sequence *sequence) {
     queue_add(&slots->waiting[sequence->priority], sequence);
 }
 
-/* A block that ends in a token still being sampled has no hash yet, and waits for the next call. */
+/* A block that ends in a token still being sampled has no hash yet, and waits for the next call. So does one
+ * whose rows will run again for the state. */
 static void cache_full_blocks(struct slots *slots, struct sequence *sequence, bool swaps_twins) {
     if (slots->prefix_caching) {
         int known = MIN(sequence->computed, (int)sequence->tokens.count);
+        known = state_blocks(slots) > 0 ? MIN(known, sequence->table.state.position) : known;
         block_table_cache_full_blocks(&sequence->table, slots->pool, sequence->tokens.ids, known,
                                       swaps_twins);
     }
@@ -71,21 +80,34 @@ void slots_cache_full_blocks(struct slots *slots, struct sequence *sequence) {
     cache_full_blocks(slots, sequence, false);
 }
 
-/* One that missed a window has computed twins of group 0's blocks, and its own can be cached only after them.
- */
-void slots_slide_windows(struct slots *slots, struct sequence *sequence) {
-    if (block_pool_groups(slots->pool)->count > 1) {
-        cache_full_blocks(slots, sequence, true);
-        block_table_slide(&sequence->table, slots->pool, sequence->computed);
+/* One that missed a window or a snapshot has computed twins of group 0's blocks, and its own can be cached
+ * only after them. */
+void slots_settle(struct slots *slots, struct sequence *sequence) {
+    if (cache_groups_are_plain(block_pool_groups(slots->pool))) {
+        return;
     }
+    struct state_table *state = &sequence->table.state;
+    if (state_blocks(slots) > 0) {
+        state_table_settle(state, slots->pool);
+        sequence->replayed += sequence->computed - state->position;
+        sequence->computed = state->position;
+    }
+    cache_full_blocks(slots, sequence, true);
+    if (slots->takes_snapshots) {
+        snapshots_take(sequence, slots->pool);
+    }
+    block_table_slide(&sequence->table, slots->pool, sequence->computed);
 }
 
 void slots_remove(struct slots *slots, struct sequence *sequence) {
     if (sequence->state == SEQUENCE_RUNNING) {
-        slots_slide_windows(slots, sequence);
+        slots_settle(slots, sequence);
         slots_cache_full_blocks(slots, sequence);
+        if (slots->takes_snapshots) {
+            snapshots_leave(sequence, slots->pool);
+        }
         block_table_release(&sequence->table, slots->pool);
-        sequence->computed = 0;
+        sequence->computed = sequence->replayed = 0;
         TAILQ_REMOVE(&slots->running[sequence->priority], sequence, link);
         slots->running_count--;
     } else if (sequence->state == SEQUENCE_WAITING) {
@@ -148,28 +170,45 @@ static bool take_blocks_from_below(struct slots *slots, enum priority priority) 
     return true;
 }
 
+static bool allocate(struct slots *slots, struct sequence *sequence) {
+    int spare = (slots->running_count - 1) * block_pool_groups(slots->pool)->count;
+    return block_table_allocate(&sequence->table, slots->pool, sequence->length, 0) &&
+           state_table_allocate(&sequence->table.state, slots->pool, spare);
+}
+
 /* It skips what the cache has, but no row whose logits are needed. That row must store into a block that
  * nobody shares. */
 bool slots_allocate_blocks(struct slots *slots, struct sequence *sequence) {
     if (slots->prefix_caching) {
         int cached = block_table_reuse_cached(&sequence->table, slots->pool, sequence->tokens.ids,
                                               sequence_first_output(sequence));
-        sequence->computed = MAX(sequence->computed, cached);
+        if (cached > sequence->computed) {
+            sequence->computed = cached;
+            sequence->replayed = 0;
+            if (slots->takes_snapshots) {
+                snapshots_note_hit(sequence, slots->pool);
+            }
+        }
     }
-    while (sequence->state == SEQUENCE_RUNNING &&
-           !block_table_allocate(&sequence->table, slots->pool, sequence->length, 0)) {
+    while (sequence->state == SEQUENCE_RUNNING && !allocate(slots, sequence)) {
         if (!take_blocks_from_below(slots, sequence->priority) && !release_a_hold(slots)) {
             preempt_newest(slots, sequence->priority);
         }
+    }
+    if (sequence->state == SEQUENCE_RUNNING && slots->takes_snapshots) {
+        snapshots_look_ahead(slots, sequence);
     }
     return sequence->state == SEQUENCE_RUNNING;
 }
 
 /* A sequence starts only with blocks for all that it has so far, and a block of each group to spare for each
- * that runs. So one that was preempted stays out until another ends, and is not preempted again at once. */
+ * that runs. So one that was preempted stays out until another ends, and is not preempted again at once.
+ * Beside others it also leaves room for a snapshot, or a full pool would lose even one that all start from.
+ */
 static int blocks_to_start(const struct slots *slots, struct sequence *sequence, int running,
                            const bool *held) {
-    return running * block_pool_groups(slots->pool)->count +
+    int for_snapshot = running > 0 && slots->takes_snapshots ? state_blocks(slots) : 0;
+    return running * block_pool_groups(slots->pool)->count + for_snapshot +
            block_table_demand(&sequence->table, slots->pool, sequence->tokens.ids,
                               sequence_first_output(sequence), sequence->length, held);
 }
@@ -182,14 +221,23 @@ static bool fits(const struct slots *slots, struct sequence *sequence) {
     return slots->running_count < slots->count && slots_lacking_blocks(slots, sequence) <= 0;
 }
 
-/* Returns how many of the table's blocks were not marked before. */
-static int mark_blocks(bool *marked, const struct block_table *table) {
+/* Both return how many of the blocks were not marked before. */
+
+static int mark_blocks(bool *marked, const int32_t *blocks, int first, int end) {
     int count = 0;
+    for (int i = first; i < end; i++) {
+        count += !marked[blocks[i]];
+        marked[blocks[i]] = true;
+    }
+    return count;
+}
+
+static int mark_table(bool *marked, const struct block_table *table) {
+    const struct state_table *state = &table->state;
+    int count = mark_blocks(marked, state->blocks, 0, state->count) +
+                mark_blocks(marked, state->next, 0, state->next_count);
     for (const struct group_table *own = table->groups; own < table->groups + MAX_CACHE_GROUPS; own++) {
-        for (int i = own->first; i < own->count; i++) {
-            count += !marked[own->blocks[i]];
-            marked[own->blocks[i]] = true;
-        }
+        count += mark_blocks(marked, own->blocks, own->first, own->count);
     }
     return count;
 }
@@ -202,12 +250,12 @@ static bool fits_without_batch(const struct slots *slots, struct sequence *seque
     bool *kept = memory_new(available, sizeof *kept);
     const struct sequence *other;
     TAILQ_FOREACH (other, &slots->running[PRIORITY_INTERACTIVE], link) {
-        available -= mark_blocks(kept, &other->table);
+        available -= mark_table(kept, &other->table);
         running++;
     }
     const struct hold *hold;
     TAILQ_FOREACH (hold, &slots->holds, link) {
-        available -= hold->priority == PRIORITY_INTERACTIVE ? mark_blocks(kept, &hold->table) : 0;
+        available -= hold->priority == PRIORITY_INTERACTIVE ? mark_table(kept, &hold->table) : 0;
     }
     int needed = blocks_to_start(slots, sequence, running, kept);
     free(kept);

@@ -1,4 +1,5 @@
-/* Admission and preemption. A running sequence has one of the running slots, and its KV blocks.
+/* Admission and preemption. A running sequence has one of the running slots, its KV blocks, and any recurrent
+ * state.
  *
  * When slots or blocks run out, the newest sequences of the lowest priority go back to wait, and later
  * compute again what the cache has not kept. So while a plan is made, sequences must join it by priority, and
@@ -35,6 +36,8 @@ struct slots {
     struct block_pool *pool;
     int count;
     bool prefix_caching;
+    bool takes_snapshots; /* with prefix caching, in a model with recurrent state */
+    int64_t round;        /* from 1. A new one begins before each plan is made, and after */
 
     struct sequence_list running[PRIORITY_COUNT]; /* in the order in which they started */
     struct queue waiting[PRIORITY_COUNT];
@@ -54,8 +57,13 @@ void slots_remove(struct slots *slots, struct sequence *sequence);
 /* Makes a batch sequence, waiting or running, the newest interactive one. */
 void slots_promote(struct slots *slots, struct sequence *sequence);
 
-/* The sequence that should start next; NULL if the queue is empty. */
-struct sequence *queue_choose(struct queue *queue, const struct block_pool *pool);
+/* Whether a waiting sequence had better start after another's snapshot, which is on its way. */
+static inline bool slots_is_deferred(const struct slots *slots, const struct sequence *sequence) {
+    return sequence->deferred_in == slots->round;
+}
+
+/* The sequence of this priority that should start next; NULL if none should. */
+struct sequence *slots_choose(const struct slots *slots, enum priority priority);
 
 /* Lets a waiting sequence run. False if others cannot give up enough for it. One that `is_early` starts
  * before all that wait, and this does not count as overtaking them. */
@@ -73,5 +81,6 @@ bool slots_allocate_blocks(struct slots *slots, struct sequence *sequence);
 /* Caches the whole blocks that the sequence has computed, or will have by the planned steps. */
 void slots_cache_full_blocks(struct slots *slots, struct sequence *sequence);
 
-/* Releases the blocks that its windows have left. It is in no plan that is still to be submitted. */
-void slots_slide_windows(struct slots *slots, struct sequence *sequence);
+/* Releases the blocks that its windows and its state have left, and goes back to where the state is. It is in
+ * no plan that is still to be submitted. */
+void slots_settle(struct slots *slots, struct sequence *sequence);

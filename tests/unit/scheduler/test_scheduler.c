@@ -181,7 +181,7 @@ static void hold_random(struct simulation *simulation, unsigned *seed) {
     simulation_hold(simulation, &simulation->holds[pick(seed, 0, SIMULATED_HOLDS - 1)], &chosen->tokens);
 }
 
-static void run_random_traffic(unsigned rounds, bool has_windows) {
+static void run_random_traffic(unsigned rounds, bool has_windows, bool has_state) {
     int64_t preemptions = 0;
     int64_t events = 0;
     int64_t imports = 0;
@@ -195,11 +195,19 @@ static void run_random_traffic(unsigned rounds, bool has_windows) {
             settings.host_slots = pick(&seed, 1, round % 3 == 1 ? 4 : 200);
         }
         if (has_windows) {
-            settings.windows[0] = pick(&seed, 1, 14);
-            settings.windows[1] = pick(&seed, 0, 9);
+            int first = pick(&seed, 1, 14);
+            int second = pick(&seed, 0, 9);
+            settings.windows[0] = MAX(first, second);
+            settings.windows[1] = MIN(first, second);
             settings.block_count += pick(&seed, 2, 30);
             settings.rows = howmany(settings.rows, 1 + round % 4);
+        }
+        if (has_windows || has_state) {
             settings.speculation = (struct speculation){pick(&seed, 0, 1) * 6, 500, &NGRAM_PROPOSER};
+        }
+        if (has_state) {
+            settings.state_blocks = pick(&seed, 1, MAX_SIMULATED_STATE_BLOCKS);
+            settings.block_count += settings.state_blocks * pick(&seed, 1, 1 + 10 * (int)(round % 4));
         }
         struct simulation *simulation = simulation_new(&settings);
         while (simulation->sequence_count < 60) {
@@ -226,12 +234,18 @@ static void run_random_traffic(unsigned rounds, bool has_windows) {
 
 static void test_random_traffic_keeps_every_promise(void **state) {
     (void)state;
-    run_random_traffic(300, false);
+    run_random_traffic(300, false, false);
 }
 
 static void test_random_traffic_with_sliding_windows_keeps_every_promise(void **state) {
     (void)state;
-    run_random_traffic(300, true);
+    run_random_traffic(300, true, false);
+}
+
+static void test_random_traffic_with_recurrent_state_keeps_every_promise(void **state) {
+    (void)state;
+    run_random_traffic(320, false, true);
+    run_random_traffic(400, true, true);
 }
 
 int main(void) {
@@ -246,6 +260,7 @@ int main(void) {
         cmocka_unit_test(test_many_choices_that_each_need_the_whole_pool_finish_with_little_waste),
         cmocka_unit_test(test_random_traffic_keeps_every_promise),
         cmocka_unit_test(test_random_traffic_with_sliding_windows_keeps_every_promise),
+        cmocka_unit_test(test_random_traffic_with_recurrent_state_keeps_every_promise),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -71,7 +71,7 @@ bool prefill_request_read(struct prefill_request *prefill_request, const struct 
     size_t bytes_per_block = info->block_size * sizeof(int32_t);
     size_t block_count = token_bytes / bytes_per_block;
     if (token_bytes % bytes_per_block != 0 || head.first_block < 0 ||
-        (size_t)head.first_block >= block_count) {
+        head.first_block >= cache_groups_prefix_parts(&info->cache_groups, (int)block_count)) {
         return refuse_malformed(error);
     }
     if (block_count > max_blocks(info)) {

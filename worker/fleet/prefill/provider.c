@@ -64,6 +64,7 @@ struct sender {
     uint64_t job; /* 0 unless it is running */
     bool asked_after_job;
     int block_count;
+    int part_count; /* with the blocks of its snapshot, if the model has recurrent state */
     int computed_blocks;
     int next_block;
 };
@@ -121,7 +122,7 @@ static void on_flushed(void *context) {
     if (sender->state != SENDER_SENDING) {
         return;
     }
-    if (sender->next_block < sender->block_count) {
+    if (sender->next_block < sender->part_count) {
         ask_for_piece(sender);
     } else {
         sender->pool->prefills++;
@@ -141,7 +142,7 @@ static void on_job_error(void *sender, const struct error *error) {
 
 static void start_sending(struct sender *sender) {
     static const struct job_callbacks listener = {.on_output = on_job_output, .on_error = on_job_error};
-    if (sender->computed_blocks < sender->block_count) {
+    if (sender->computed_blocks < sender->part_count) {
         sender->job = service_submit_job(sender->pool->service, sender->unsubmitted_job, &listener, sender);
         sender->unsubmitted_job = NULL;
     }
@@ -192,6 +193,7 @@ static bool take_request(struct sender *sender, const struct buffer *bytes, stru
         return false;
     }
     sender->block_count = (int)prefill_request->tokens.count / sender->pool->info->block_size;
+    sender->part_count = cache_groups_prefix_parts(&sender->pool->info->cache_groups, sender->block_count);
     sender->next_block = prefill_request->first_block;
     watch_free(sender->timer);
     sender->timer = watch_timer(sender->pool->loop, on_timer, sender);
@@ -254,7 +256,7 @@ static int sender_load(const struct sender *sender) {
         return MAX(info->limits.rows / ASSUMED_REQUESTS_PER_STEP, 1);
     }
     bool is_computed = sender->state == SENDER_SENDING && sender->job == 0;
-    return is_computed ? 0 : (sender->block_count - sender->computed_blocks) * info->block_size;
+    return is_computed ? 0 : MAX(sender->block_count - sender->computed_blocks, 0) * info->block_size;
 }
 
 /* `loads` has, for each priority, the tokens that a new prefill of it would wait behind. */

@@ -26,8 +26,9 @@ struct receiver {
     uint64_t handle;
     enum receiver_state state;
     const struct job *job;
-    struct tokens prefix; /* borrowed: the whole blocks before the prompt's last token */
+    struct tokens prefix; /* borrowed: engine_prefix_blocks of the prompt */
     int block_count;
+    int part_count;    /* with the blocks of its snapshot, if the model has recurrent state */
     int cached_blocks; /* as in a prefix_reply; the next piece starts there */
     int hit_blocks;
     int fetched_blocks;
@@ -137,7 +138,7 @@ static void receiver_start_waiting(struct receiver *receiver, enum receiver_stat
 
 static void expect_piece(struct receiver *receiver) {
     const struct engine *engine = receiver->requester->engine;
-    int most_blocks = MIN(engine_piece_blocks(engine), receiver->block_count - receiver->cached_blocks);
+    int most_blocks = MIN(engine_piece_blocks(engine), receiver->part_count - receiver->cached_blocks);
     kv_link_expect(receiver->kv_link, FRAME_BLOCKS, most_blocks * engine_block_bytes(engine));
     receiver_start_waiting(receiver, RECEIVER_RECEIVING);
 }
@@ -179,11 +180,14 @@ static void receiver_take_import(struct receiver *receiver, const struct prefix_
         return;
     }
     pool->blocks += reply->copied_blocks;
-    receiver->fetched_blocks += reply->copied_blocks;
     receiver->cached_blocks += reply->copied_blocks;
-    receiver->hit_blocks = MIN(reply->hit_blocks, receiver->cached_blocks);
+    int hit_blocks = MIN(reply->hit_blocks, receiver->cached_blocks);
+    /* A snapshot also saves the blocks that were here without one, and until it is whole nothing is saved. */
+    bool has_state = receiver->part_count > receiver->block_count;
+    receiver->fetched_blocks += has_state ? MAX(hit_blocks - receiver->hit_blocks, 0) : reply->copied_blocks;
+    receiver->hit_blocks = hit_blocks;
     receiver_wake_followers(receiver, receiver->cached_blocks);
-    if (receiver->cached_blocks < receiver->block_count) {
+    if (receiver->cached_blocks < receiver->part_count) {
         expect_piece(receiver);
         return;
     }
@@ -201,6 +205,10 @@ static struct receiver *find_queued(const struct requester *requester, const cha
     return map_get(&requester->queued, name, PREFILL_NAME_LENGTH);
 }
 
+static bool shares_block(const struct receiver *left, const struct receiver *right, int index) {
+    return memcmp(&left->job->hashes.items[index], &right->job->hashes.items[index], DIGEST_BYTES) == 0;
+}
+
 /* Starts to follow a receiver that fetches this one's next block, unless that is less urgent. */
 static bool follow(struct receiver *receiver) {
     struct receiver *leader;
@@ -210,10 +218,12 @@ static bool follow(struct receiver *receiver) {
         }
         int first = MAX(receiver->cached_blocks, leader->cached_blocks);
         int end = first;
-        while (end < MIN(receiver->block_count, leader->block_count) &&
-               memcmp(&receiver->job->hashes.items[end], &leader->job->hashes.items[end], DIGEST_BYTES) ==
-                   0) {
+        while (end < MIN(receiver->block_count, leader->block_count) && shares_block(receiver, leader, end)) {
             end++;
+        }
+        if (leader->block_count == receiver->block_count &&
+            shares_block(receiver, leader, receiver->block_count - 1)) {
+            end = receiver->part_count; /* they share any snapshot too */
         }
         if (end > first) {
             receiver->state = RECEIVER_FOLLOWING;
@@ -244,7 +254,7 @@ static void decide(struct receiver *receiver, const struct prefix_reply *reply) 
         (int)receiver->job->prompt.count - reply->hit_blocks * requester->pool->info->block_size;
     receiver->cached_blocks = reply->cached_blocks;
     receiver->hit_blocks = reply->hit_blocks;
-    bool is_long = reply->cached_blocks < receiver->block_count &&
+    bool is_long = reply->cached_blocks < receiver->part_count &&
                    prefill_queue_would_take(requester->prefill_queue, uncached_tokens);
     if (!is_long || !(follow(receiver) || enqueue(receiver))) {
         receiver_release(receiver);
@@ -254,7 +264,7 @@ static void decide(struct receiver *receiver, const struct prefix_reply *reply) 
 static bool hold_back(void *context, uint64_t handle, const struct job *job) {
     struct requester *requester = context;
     size_t block_size = requester->pool->info->block_size;
-    size_t block_count = job->texts ? 0 : (job->prompt.count - 1) / block_size;
+    size_t block_count = job->texts ? 0 : engine_prefix_blocks(requester->engine, (int)job->prompt.count);
     if (block_count == 0 || !prefill_queue_would_take(requester->prefill_queue, (int)job->prompt.count)) {
         return false;
     }
@@ -264,6 +274,8 @@ static bool hold_back(void *context, uint64_t handle, const struct job *job) {
     receiver->job = job;
     receiver->prefix = (struct tokens){.ids = job->prompt.ids, .count = block_count * block_size};
     receiver->block_count = (int)block_count;
+    receiver->part_count =
+        cache_groups_prefix_parts(&requester->pool->info->cache_groups, receiver->block_count);
     TAILQ_INSERT_TAIL(&requester->receivers, receiver, in_requester);
     map_put(&requester->by_handle, &handle, sizeof handle, receiver);
     receiver_count_cached(receiver);
@@ -272,7 +284,7 @@ static bool hold_back(void *context, uint64_t handle, const struct job *job) {
 
 static void on_withdrawn(void *requester, uint64_t handle) {
     struct receiver *receiver = find_receiver(requester, handle);
-    receiver_wake_followers(receiver, receiver->block_count);
+    receiver_wake_followers(receiver, receiver->part_count);
     receiver_free(receiver);
 }
 
