@@ -379,6 +379,9 @@ static void count_holders(int *holders, const struct block_table *table) {
     for (int i = 0; i < table->state.count; i++) {
         holders[table->state.blocks[i]]++;
     }
+    for (int i = 0; i < table->pinned.count; i++) {
+        holders[table->pinned.blocks[i]]++;
+    }
     for (int i = 0; i < table->state.next_count; i++) {
         holders[table->state.next[i]]++;
     }

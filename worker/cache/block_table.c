@@ -268,6 +268,7 @@ bool block_table_release(struct block_table *table, struct block_pool *pool) {
     struct group_table *end = table->groups + block_pool_groups(pool)->count;
     int longest = 0;
     bool had_any = state_table_release(&table->state, pool);
+    had_any |= state_table_release(&table->pinned, pool);
     for (struct group_table *own = table->groups; own < end; own++) {
         longest = MAX(longest, own->count);
         had_any |= own->first < own->count;
@@ -289,6 +290,7 @@ void block_table_free(struct block_table *table) {
         free(table->groups[group].blocks);
     }
     state_table_free(&table->state);
+    state_table_free(&table->pinned);
     free(table->hashes);
     buffer_free(&table->labels.salt);
 }

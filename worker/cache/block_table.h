@@ -36,6 +36,7 @@ struct block_table {
 
     struct group_table groups[MAX_CACHE_GROUPS];
     struct state_table state;
+    struct state_table pinned; /* a snapshot that it holds only to keep it from eviction */
 };
 
 /* An empty table for a prompt with these hashes, which it copies. */

@@ -170,6 +170,10 @@ static bool take_blocks_from_below(struct slots *slots, enum priority priority) 
     return true;
 }
 
+static bool unpin_if_alone(struct slots *slots, struct sequence *sequence) {
+    return slots->running_count == 1 && state_table_release(&sequence->table.pinned, slots->pool);
+}
+
 static bool allocate(struct slots *slots, struct sequence *sequence) {
     int spare = (slots->running_count - 1) * block_pool_groups(slots->pool)->count;
     return block_table_allocate(&sequence->table, slots->pool, sequence->length, 0) &&
@@ -191,7 +195,8 @@ bool slots_allocate_blocks(struct slots *slots, struct sequence *sequence) {
         }
     }
     while (sequence->state == SEQUENCE_RUNNING && !allocate(slots, sequence)) {
-        if (!take_blocks_from_below(slots, sequence->priority) && !release_a_hold(slots)) {
+        if (!take_blocks_from_below(slots, sequence->priority) && !release_a_hold(slots) &&
+            !unpin_if_alone(slots, sequence)) {
             preempt_newest(slots, sequence->priority);
         }
     }
@@ -203,7 +208,8 @@ bool slots_allocate_blocks(struct slots *slots, struct sequence *sequence) {
 
 /* A sequence starts only with blocks for all that it has so far, and a block of each group to spare for each
  * that runs. So one that was preempted stays out until another ends, and is not preempted again at once.
- * Beside others it also leaves room for a snapshot, or a full pool would lose even one that all start from.
+ * Beside others it also leaves room for a snapshot, or a full pool could not take even one that all start
+ * from.
  */
 static int blocks_to_start(const struct slots *slots, struct sequence *sequence, int running,
                            const bool *held) {
@@ -235,7 +241,8 @@ static int mark_blocks(bool *marked, const int32_t *blocks, int first, int end) 
 static int mark_table(bool *marked, const struct block_table *table) {
     const struct state_table *state = &table->state;
     int count = mark_blocks(marked, state->blocks, 0, state->count) +
-                mark_blocks(marked, state->next, 0, state->next_count);
+                mark_blocks(marked, state->next, 0, state->next_count) +
+                mark_blocks(marked, table->pinned.blocks, 0, table->pinned.count);
     for (const struct group_table *own = table->groups; own < table->groups + MAX_CACHE_GROUPS; own++) {
         count += mark_blocks(marked, own->blocks, own->first, own->count);
     }

@@ -81,7 +81,36 @@ static int choose_cut(const struct slots *slots, struct sequence *sequence) {
     return is_wanted ? cut : 0;
 }
 
+static bool is_awaited(const struct slots *slots, struct sequence *sequence, int end) {
+    for (enum priority priority = sequence->priority; priority < PRIORITY_COUNT; priority++) {
+        struct sequence *other;
+        TAILQ_FOREACH (other, &slots->waiting[priority].sequences, link) {
+            if (shares(sequence, other, slots->pool, end)) {
+                return true;
+            }
+        }
+    }
+    return false;
+}
+
+/* A pin is taken as the state moves on from a snapshot, and looked at again once a block. */
+static void update_pin(struct slots *slots, struct sequence *sequence) {
+    struct state_table *pinned = &sequence->table.pinned;
+    const struct state_table *state = &sequence->table.state;
+    int block_size = block_pool_block_size(slots->pool);
+    if (pinned->count > 0 && sequence->computed % block_size == 0 &&
+        !is_awaited(slots, sequence, pinned->position / block_size)) {
+        state_table_release(pinned, slots->pool);
+    }
+    int end = state->position / block_size;
+    if (pinned->count == 0 && state->cached_count > 0 && is_awaited(slots, sequence, end)) {
+        state_table_gather(pinned, slots->pool, hash_at(sequence, slots->pool, end), RESIDENCY_DEVICE);
+        pinned->position = state->position;
+    }
+}
+
 void snapshots_look_ahead(struct slots *slots, struct sequence *sequence) {
+    update_pin(slots, sequence);
     int cut = sequence->snapshots.next_cut = choose_cut(slots, sequence);
     for (enum priority priority = sequence->priority; cut > 0 && priority < PRIORITY_COUNT; priority++) {
         struct sequence *other;

@@ -8,7 +8,7 @@
  *
  * A chunk of a prompt is cut there. Other prompts are those in the cache, and those that wait. One that waits
  * and could start from the next snapshot is deferred until that is there, so a burst computes its prefix
- * once.
+ * once. While any waits, running sequences pin that snapshot, as they do the blocks before it.
  *
  * These calls are for a model with state, when prefix caching is on. */
 #pragma once
@@ -21,7 +21,8 @@ int snapshots_prompt_end(int prompt_length, int block_size);
 /* The sequence has just skipped to a snapshot. */
 void snapshots_note_hit(struct sequence *sequence, const struct block_pool *pool);
 
-/* Once a running sequence has its blocks for a step: chooses its next cut, and defers those that share it. */
+/* Once a running sequence has its blocks for a step: chooses its next cut, defers those that share it, and
+ * sees to its pin. */
 void snapshots_look_ahead(struct slots *slots, struct sequence *sequence);
 
 /* Perhaps shortens the `*row_count` that the sequence is about to run. Returns after how many of them its

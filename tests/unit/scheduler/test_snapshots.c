@@ -136,11 +136,11 @@ static void test_a_pool_full_of_running_sequences_keeps_the_snapshot_that_all_st
     for (int block_count = 70; block_count < 130; block_count += 7) {
         struct simulation *simulation = simulate(block_count, 0);
         for (int i = 0; i < 40; i++) {
-            add(simulation, 0, 100, 108, 4 + i % 7);
+            add(simulation, 0, 100, 108, 4 + i % 7 * 9);
         }
         simulation_finish(simulation);
         for (int i = 1; i < 40; i++) {
-            assert_int_equal(simulation->sequences[i].sequence.cached_tokens, 100);
+            assert_true(simulation->sequences[i].sequence.cached_tokens >= 100);
         }
         simulation_free(simulation);
     }
