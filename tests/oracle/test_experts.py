@@ -1,13 +1,16 @@
 """The ways that checkpoints store experts give the same bits, and a wrong stack is refused by name."""
 
 import re
+import shutil
 
 import pytest
 import torch
+from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-from support.checkpoints import change_config, change_tensors, random_tokens, save_tiny
-from support.logits import Refused, our_logits
+from support.checkpoints import change_config, change_tensors, load_in_transformers, random_tokens, save_tiny
+from support.logits import Refused, distance, our_batch, our_logits, run_tool, their_logits
 from support.packing import Fp8, write_packed
+from support.quantized import EXACT_INPUTS, INT8_INPUTS
 
 TOKENS = random_tokens(20)
 ONE_EXPERT = re.compile(r"(.*\.experts)\.(\d+)\.(\w+)\.(\w+)")
@@ -68,6 +71,55 @@ def test_interleaved_experts_give_the_bits_of_those_with_the_gate_apart(build, t
 
     save_tiny(tmp_path, "gpt_oss")
     assert_same_after(build, tmp_path, apart, f"--quantization={quantization}")
+
+
+def test_gpt_oss_as_published_in_mxfp4(build, tmp_path):
+    """Like the real 2880, the widths are whole blocks of 32 and no more than that."""
+    packed, meant = tmp_path / "packed", tmp_path / "meant"
+    save_tiny(meant, "gpt_oss", hidden_size=96, intermediate_size=96, num_local_experts=3, swiglu_limit=2.0)
+    shutil.copytree(meant, packed)
+    decoded = {}
+
+    def pack(tensors):
+        for name in [name for name in tensors if name.endswith("_proj")]:
+            experts, inputs, outputs = tensors.pop(name).shape
+            blocks = torch.randint(256, (experts, outputs, inputs // 32, 16), dtype=torch.uint8)
+            scales = torch.randint(121, 124, blocks.shape[:-1], dtype=torch.uint8)
+            tensors |= {f"{name}_blocks": blocks, f"{name}_scales": scales}
+            decoded[name] = convert_moe_packed_tensors(blocks, scales).contiguous()
+        return tensors
+
+    change_tensors(packed, pack)
+    change_config(
+        packed,
+        lambda config: (
+            config
+            | {
+                "quantization_config": {
+                    "quant_method": "mxfp4",
+                    "modules_to_not_convert": [
+                        "model.layers.*.self_attn",
+                        "model.layers.*.mlp.router",
+                        "model.embed_tokens",
+                        "lm_head",
+                    ],
+                }
+            }
+        ),
+    )
+    change_tensors(meant, lambda tensors: tensors | decoded)
+    exact, rounded = (
+        their_logits(load_in_transformers(meant, dtype), TOKENS) for dtype in (torch.float32, torch.bfloat16)
+    )
+    for device, options, limit in [
+        ("cpu", [], INT8_INPUTS),
+        ("emulator", [], EXACT_INPUTS),
+        ("emulator", ["--experts-on-cpu"], INT8_INPUTS),
+    ]:
+        whole, chunked = our_batch(build, packed, TOKENS, *options, chunks=[20, 7], device=device)
+        assert distance(whole, exact)[1] <= limit * distance(rounded, exact)[1]
+        assert torch.equal(whole, chunked)
+    run_tool(build, packed, "--action=self-test", device="emulator")
 
 
 STACK = "model.layers.0.mlp.experts.down_proj"
