@@ -65,7 +65,7 @@ CASES = (
     | {"mistral-wide": plain("mistral", **WIDE, sliding_window=100)}
     | {family: plain(family) for family in FAMILIES}
     | {method: at_load(method) for method in AT_LOAD}
-    | {case: published(case) for case in ("awq", "gptq-reordered-experts", "fp8-blocks")}
+    | {case: published(case) for case in ("awq", "gptq-reordered-experts", "fp8-blocks", "nvfp4-experts")}
     | {
         "llama-float16": plain("llama", limit=FLOAT16_LIMIT, dtype=torch.float16, attention_bias=True),
         "experts-on-cpu": plain("deepseek_v3", "--experts-on-cpu"),

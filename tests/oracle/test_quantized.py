@@ -1,12 +1,15 @@
 """Each quantized format against transformers on the values that its weights stand for."""
 
+import gguf
 import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from support.checkpoints import random_tokens, save_tiny
+from support.checkpoints import change_tensors, random_tokens, save_tiny
+from support.compressed import compress, preset, weights_only
+from support.gguf_files import write_gguf
 from support.logits import DEVICES, distance, our_batch, run_tool, their_logits
-from support.quantized import AT_LOAD, PUBLISHED, save_for_loading, save_published
+from support.quantized import AT_LOAD, EXACT_INPUTS, INT8_INPUTS, PUBLISHED, save_for_loading, save_published
 
 TOKENS = random_tokens(40)
 
@@ -27,6 +30,54 @@ def assert_close(build, folder, options, meant_folder, limits):
 def test_published_formats(build, tmp_path, case):
     save_published(tmp_path / "packed", tmp_path / "meant", case)
     assert_close(build, tmp_path / "packed", [], tmp_path / "meant", PUBLISHED[case][-1])
+
+
+INTEGER_LIMITS = (INT8_INPUTS, EXACT_INPUTS)
+WHOLE_GROUPS = {
+    "hidden_size": 64,
+    "intermediate_size": 128,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+}
+
+
+def test_a_model_that_compressed_tensors_packs_in_several_formats(build, tmp_path):
+    packed, meant = tmp_path / "packed", tmp_path / "meant"
+    save_tiny(meant, **WHOLE_GROUPS, tie_word_embeddings=False)
+    model = AutoModelForCausalLM.from_pretrained(meant, dtype=torch.bfloat16)
+    schemes = [
+        preset("NVFP4A16", ["re:.*(gate|up)_proj"]),
+        preset("W4A16_ASYM", ["re:.*down_proj"]),
+        preset("W8A8", ["re:.*(q|k)_proj", "lm_head"]),
+        preset("MXFP4A16", ["re:.*v_proj"]),
+        weights_only(["re:.*o_proj"], num_bits=4, strategy="group", group_size=32),
+    ]
+    compressor = compress(model, schemes, ignore=["model.layers.1.self_attn.q_proj"])
+    model.save_pretrained(packed)
+    compressor.update_config(packed)
+    compressor.decompress_model(model)
+    change_tensors(meant, lambda tensors: {name: model.state_dict()[name] for name in tensors})
+    assert_close(build, packed, [], meant, INTEGER_LIMITS)
+
+
+def gguf_type(name):
+    """The first layer's gate and up matrices differ, as do all layers' queries and values."""
+    types = {"0.mlp.up": "Q5_1", "v_proj": "Q8_0", "down": "Q4_1", "o_proj": "MXFP4", "embed": "Q5_0"}
+    return gguf.GGMLQuantizationType[next((types[part] for part in types if part in name), "Q4_0")]
+
+
+def test_a_gguf_file_of_several_types(build, tmp_path):
+    def decoded(name, values):
+        kind = gguf_type(name)
+        return torch.from_numpy(gguf.dequantize(gguf.quantize(values.float().numpy(), kind), kind))
+
+    save_tiny(tmp_path / "meant", **WHOLE_GROUPS, tie_word_embeddings=True)
+    path = write_gguf(tmp_path / "meant", tmp_path / "m.gguf", gguf_type)
+    change_tensors(
+        tmp_path / "meant",
+        lambda old: old | {name: decoded(name, values) for name, values in old.items() if values.dim() == 2},
+    )
+    assert_close(build, path, [], tmp_path / "meant", INTEGER_LIMITS)
 
 
 @pytest.mark.parametrize("family", ["llama", "gpt2"])

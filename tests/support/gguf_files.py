@@ -31,7 +31,7 @@ def interleaved(values, heads):
 
 
 def write_gguf(folder, path, kind=F32, change=lambda writer: None, architecture="llama", **splitting):
-    """`change` may add to the writer last. Returns the path of the first file."""
+    """`kind` may be a function of a name. `change` may add to the writer last. Returns the first file."""
     config = json.loads((folder / "config.json").read_text())
     writer = gguf.GGUFWriter(path, architecture, **splitting)
     writer.add_block_count(config["num_hidden_layers"])
@@ -49,7 +49,7 @@ def write_gguf(folder, path, kind=F32, change=lambda writer: None, architecture=
     for name, values in load_file(folder / "model.safetensors").items():
         module = name.split(".")[-2]
         stored = (interleaved(values, heads[module]) if module in heads else values).float().numpy()
-        own_kind = kind if values.dim() == 2 else F32
+        own_kind = (kind(name) if callable(kind) else kind) if values.dim() == 2 else F32
         writer.add_tensor(
             names.get_name(name, [".weight"]), gguf.quantize(stored, own_kind), raw_dtype=own_kind
         )

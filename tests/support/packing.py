@@ -33,6 +33,27 @@ class Fp8:
         return tensors | unused, elements.float() * spread
 
 
+E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0, -0.5, -1, -1.5, -2, -3, -4, -6])
+
+
+@dataclass
+class Nvfp4:
+    settings: dict
+
+    def pack(self, weight):
+        groups = weight.unflatten(-1, (-1, 16))
+        whole = weight.abs().max() / (6 * FP8_LARGEST)
+        scales = (groups.abs().amax(-1, keepdim=True) / 6 / whole).to(torch.float8_e4m3fn)
+        steps = scales.float() * whole
+        codes = ((groups / steps)[..., None] - E2M1).abs().argmin(-1)
+        pairs = (codes[..., ::2] | codes[..., 1::2] << 4).byte().flatten(-2)
+        tensors = {"weight": pairs, "weight_scale": scales[..., 0], "weight_scale_2": whole}
+        return tensors | {"input_scale": torch.tensor(0.1)}, (E2M1[codes] * steps).flatten(-2)
+
+
+MODEL_OPT_NVFP4 = Nvfp4({"quant_method": "modelopt", "quant_algo": "NVFP4"})
+
+
 def words(values, order=range(8)):
     """Each eight along the last axis, from the lowest bits up."""
     eights = values.long().unflatten(-1, (-1, 8))[..., list(order)]

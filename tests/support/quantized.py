@@ -3,7 +3,7 @@
 import torch
 
 from support.checkpoints import change_tensors, save_tiny
-from support.packing import Fp8, awq, gptq, write_packed
+from support.packing import MODEL_OPT_NVFP4, Fp8, awq, gptq, write_packed
 
 WIDE = {"head_dim": 32, "hidden_size": 144, "intermediate_size": 136, "num_hidden_layers": 2}
 
@@ -40,6 +40,13 @@ PUBLISHED = {
     ),
     "awq": ("qwen2", WIDE, awq(32), (), (INT8_INPUTS, EXACT_INPUTS)),
     "awq-experts": ("qwen3_moe", {"num_experts_per_tok": 6}, awq(32), (), (INT8_INPUTS, EXACT_INPUTS)),
+    "nvfp4-experts": (
+        "qwen3_moe",
+        {"num_experts_per_tok": 6, "moe_intermediate_size": 48},
+        MODEL_OPT_NVFP4,
+        ("v_proj",),
+        (INT8_INPUTS, EXACT_INPUTS),
+    ),
     "gptq-reordered-fused": ("phi3", {}, gptq(32, desc_act=True), (), (INT8_INPUTS, EXACT_INPUTS)),
     "gptq-reordered-experts": (
         "qwen3_moe",
