@@ -34,6 +34,7 @@
 #include "kernels/qkv_layout.h"
 #include "kernels/query_scaling.h"
 #include "kernels/sample_row.h"
+#include "kernels/sparse.h"
 #include "kernels/tensor.h"
 
 /* Quantized parts stay quantized. A weight's parts are all alike, as tensors_are_alike says, except that a
@@ -176,6 +177,7 @@ struct mla {
     const struct activation *compressed;   /* [rows, l + 2n] */
     struct norm norm;                      /* without a bias */
     const struct activation *rope_table;   /* [rows, 2n] */
+    struct query_scaling query_scaling;
 };
 
 /* Fills `out` from `in` and `scores`, all of them f32 [rows, their activation's width]. */
@@ -270,6 +272,11 @@ struct backend_ops {
     void (*attend)(struct step *step, struct activation *out, const struct activation *queries,
                    const struct kv_pool *pool, int layer, float scale, int window,
                    const struct weight *sinks);
+    /* See kernels/sparse.h. */
+    void (*compress)(struct step *step, struct activation *out, const struct compress_args *args);
+    void (*rope_heads)(struct step *step, struct activation *out, const struct rope_heads_args *args);
+    void (*choose_entries)(struct step *step, struct activation *out, const struct choose_entries_args *args);
+    void (*attend_sparse)(struct step *step, struct activation *out, const struct attend_sparse_args *args);
     /* out += the sum, in the order of their ids, of each chosen expert's output for operand `in` times its
      * routing weight. kernels/gating.h chooses by the first columns of `scores`, which may be wider. */
     void (*moe)(struct step *step, struct activation *out, const struct activation *in,

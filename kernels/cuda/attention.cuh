@@ -67,7 +67,6 @@ struct attention {
         return 1 / (sinks ? total.y + fast_exp2(sinks[head] * MATH_LOG2_E - total.x) : total.y);
     }
 
-    /* STEPS runs of 16 columns, PITCH steps apart. */
     template <int PITCH, int STEPS>
     DEVICE_FUNCTION lane_queries load_queries(query_fragment (&fragments)[STEPS], const attention_task &task,
                                               int first_place, int first_step) const {
@@ -78,13 +77,7 @@ struct attention {
             const attention_member &member = members[query / group];
             own.positions[side] = member.position;
             const uint16_t *head = queries + ((size_t)member.row * query_heads + head_of(query)) * head_size;
-            const uint32_t *pairs = (const uint32_t *)(head + first_step * 16) + threadIdx.x % 4;
-            UNROLLED
-            for (int step = 0; step < STEPS; step++) {
-                bool present = (first_step + step * PITCH) * 16 < head_size;
-                fragments[step].items[side] = present ? pairs[step * PITCH * 8] : 0;
-                fragments[step].items[2 + side] = present ? pairs[step * PITCH * 8 + 4] : 0;
-            }
+            load_query<PITCH>(fragments, side, head, head_size, first_step);
         }
         return own;
     }
@@ -176,8 +169,8 @@ struct attention {
 };
 
 /* Launches Kernel<OPERAND, FP8, HEAD>{arguments, rest...}, for the first of the sizes that holds a head. */
-template <template <dtype, bool, int> class Kernel, int HEAD, int... WIDER, class... Rest>
-void attention_launch(gpu *gpu, dim3 grid, bool fp8, const attention &arguments, const Rest &...rest) {
+template <template <dtype, bool, int> class Kernel, int HEAD, int... WIDER, class Arguments, class... Rest>
+void attention_launch(gpu *gpu, dim3 grid, bool fp8, const Arguments &arguments, const Rest &...rest) {
     if constexpr (sizeof...(WIDER) > 0) {
         if (arguments.head_size > HEAD) {
             return attention_launch<Kernel, WIDER...>(gpu, grid, fp8, arguments, rest...);

@@ -19,29 +19,6 @@ template <dtype OPERAND, bool FP8, int HEAD, int PARTS> struct large_attention_k
         score_shares shares;
     };
 
-    /* Every warp ends with the same scores. */
-    static DEVICE_FUNCTION void score(float (&scores)[POSITIONS / 8][4],
-                                      const query_fragment (&fragments)[STEPS], pool_tile &keys) {
-        score_shares &shares = shared_memory<shared>().shares;
-        float own[POSITIONS / 8][4] = {};
-        add_scores<OPERAND, ATTENTION_WARPS>(own, fragments, keys, 0, threadIdx.x / WARP);
-        shares.write(own);
-        __syncthreads();
-        UNROLLED
-        for (int group = 0; group < POSITIONS / 8; group++) {
-            shares.read(scores[group], 0, group);
-            UNROLLED
-            for (int warp = 1; warp < ATTENTION_WARPS; warp++) {
-                float share[4];
-                shares.read(share, warp, group);
-                UNROLLED
-                for (int i = 0; i < 4; i++) {
-                    scores[group][i] += share[i];
-                }
-            }
-        }
-    }
-
     DEVICE_FUNCTION void attend(const attention_task &task, ring &ring) const {
         int warp = threadIdx.x / WARP;
         query_fragment fragments[STEPS];
@@ -51,7 +28,7 @@ template <dtype OPERAND, bool FP8, int HEAD, int PARTS> struct large_attention_k
         sum_tiles<POSITIONS, volatile float>(sums, task, [&](int first) {
             pool_tile &keys = ring.take();
             float scores[POSITIONS / 8][4];
-            score(scores, fragments, keys);
+            shared_memory<shared>().shares.template score<OPERAND>(scores, fragments, keys);
             pool_tile &values = PARTS == 1 ? keys : ring.take();
             softmax_and_sum<OPERAND, ATTENTION_WARPS>(sums, scores, values, warp, own, first);
         });

@@ -29,6 +29,7 @@ struct kv_pool {
     uint8_t *data;
     int plan_count; /* one for each shape that has query heads */
     struct attention_plan *plans[MAX_ATTENTION_PLANS];
+    scratch sparse_scratch; /* as in sparse.cuh */
 };
 
 /* One layer of the pool, for a kernel. Sizes are in bytes. */

@@ -20,23 +20,26 @@ struct mla_store_kv_kernel {
     int query_heads;
     int rank_pairs;
     int rope_pairs;
+    query_scaling scaling;
 
-    DEVICE_FUNCTION uint32_t rotated(const float2 *rope, int pair) const {
+    DEVICE_FUNCTION uint32_t rotated(const float2 *rope, int pair, float factor) const {
         const float *cosines = rope_table + (size_t)blockIdx.x * 2 * rope_pairs;
         float cosine = cosines[pair];
         float sine = cosines[rope_pairs + pair];
         float2 value = rope[pair];
-        return round_pair(operand, value.x * cosine - value.y * sine, value.y * cosine + value.x * sine);
+        return round_pair(operand, (value.x * cosine - value.y * sine) * factor,
+                          (value.y * cosine + value.x * sine) * factor);
     }
 
     DEVICE_FUNCTION void store_query(size_t head) const {
         uint32_t *to = queries + head * (rank_pairs + rope_pairs);
+        float factor = query_scaling_at(scaling, batch->rows[blockIdx.x].position);
         for (int pair = threadIdx.x % WARP; pair < rank_pairs; pair += WARP) {
             float2 value = absorbed[head * rank_pairs + pair];
-            to[pair] = round_pair(operand, value.x, value.y);
+            to[pair] = round_pair(operand, value.x * factor, value.y * factor);
         }
         for (int pair = threadIdx.x % WARP; pair < rope_pairs; pair += WARP) {
-            to[rank_pairs + pair] = rotated(rope_queries + head * rope_pairs, pair);
+            to[rank_pairs + pair] = rotated(rope_queries + head * rope_pairs, pair, factor);
         }
     }
 
@@ -63,7 +66,7 @@ struct mla_store_kv_kernel {
                                             from[pair].y * inverse * scale[pair].y));
         }
         for (int pair = lane; pair < rope_pairs; pair += WARP) {
-            finite &= store_pair(key, rank_pairs + pair, rotated(from + rank_pairs, pair));
+            finite &= store_pair(key, rank_pairs + pair, rotated(from + rank_pairs, pair, 1));
         }
         /* The NaN must be in the key and not in the value. In FP8, only a key's first byte is read as one. */
         if (warp_sum(!finite, WARP) > 0 && lane == 0) {
@@ -103,5 +106,6 @@ void cuda_mla_store_kv(step *step, activation *queries, kv_pool *pool, int layer
                                .epsilon = mla->norm.epsilon,
                                .query_heads = shape->query_heads,
                                .rank_pairs = shape->mla_rank / 2,
-                               .rope_pairs = (shape->head_size - shape->mla_rank) / 2});
+                               .rope_pairs = (shape->head_size - shape->mla_rank) / 2,
+                               .scaling = mla->query_scaling});
 }

@@ -14,6 +14,10 @@ void cuda_rope_store_kv(step *step, activation *queries, kv_pool *pool, int laye
 void cuda_mla_store_kv(step *step, activation *queries, kv_pool *pool, int layer, const mla *mla);
 void cuda_attend(step *step, activation *out, const activation *queries, const kv_pool *pool, int layer,
                  float scale, int window, const weight *sinks);
+void cuda_compress(step *step, activation *out, const compress_args *args);
+void cuda_rope_heads(step *step, activation *out, const rope_heads_args *args);
+void cuda_choose_entries(step *step, activation *out, const choose_entries_args *args);
+void cuda_attend_sparse(step *step, activation *out, const attend_sparse_args *args);
 void cuda_moe(step *step, activation *out, const activation *in, const activation *scores,
               const experts *experts);
 void cuda_add_from_host(step *step, activation *out, const activation *in, const activation *scores,

@@ -172,6 +172,19 @@ template <int STEPS, class Number = float> struct weighted_sums {
 /* A lane's part of 16 columns of its warp's queries, as mma_sync takes it. */
 using query_fragment = aligned_array<uint32_t, 4>;
 
+/* One of a lane's two queries: STEPS runs of 16 columns, PITCH steps apart. */
+template <int PITCH, int STEPS>
+DEVICE_FUNCTION void load_query(query_fragment (&fragments)[STEPS], int side, const uint16_t *head,
+                                int head_size, int first_step) {
+    const uint32_t *pairs = (const uint32_t *)(head + first_step * 16) + threadIdx.x % 4;
+    UNROLLED
+    for (int step = 0; step < STEPS; step++) {
+        bool present = (first_step + step * PITCH) * 16 < head_size;
+        fragments[step].items[side] = present ? pairs[step * PITCH * 8] : 0;
+        fragments[step].items[2 + side] = present ? pairs[step * PITCH * 8 + 4] : 0;
+    }
+}
+
 /* scores [16, 8 * GROUPS] += a warp's queries . the keys from `first_row` on, over the queries' steps. */
 template <dtype OPERAND, int PITCH, int GROUPS, int STEPS, class Tile>
 DEVICE_FUNCTION void add_scores(float (&scores)[GROUPS][4], const query_fragment (&queries)[STEPS],
@@ -206,5 +219,29 @@ template <int WARPS, int GROUPS> struct score_exchange {
         out[1] = given.y;
         out[2] = given.z;
         out[3] = given.w;
+    }
+
+    /* For warps that take turns at the steps of a head. Every warp ends with the same scores. It is a
+     * barrier. */
+    template <dtype OPERAND, int STEPS, class Tile>
+    DEVICE_FUNCTION void score(float (&out)[GROUPS][4], const query_fragment (&fragments)[STEPS],
+                               Tile &keys) {
+        float own[GROUPS][4] = {};
+        add_scores<OPERAND, WARPS>(own, fragments, keys, 0, threadIdx.x / WARP);
+        write(own);
+        __syncthreads();
+        UNROLLED
+        for (int group = 0; group < GROUPS; group++) {
+            read(out[group], 0, group);
+            UNROLLED
+            for (int warp = 1; warp < WARPS; warp++) {
+                float share[4];
+                read(share, warp, group);
+                UNROLLED
+                for (int i = 0; i < 4; i++) {
+                    out[group][i] += share[i];
+                }
+            }
+        }
     }
 };

@@ -56,6 +56,13 @@ uint64_t check_mla_attention(const struct subject *subject);
  */
 uint64_t check_fp8_attention(const struct subject *subject);
 
+/* The operations of kernels/sparse.h; and that a row has the same bits however sequences are chunked, batched
+ * and drafted. */
+uint64_t check_sparse_attention(const struct subject *subject);
+
+/* The same operations at their largest sizes, and with more entries than a shortlist holds. */
+uint64_t check_large_sparse_attention(const struct subject *subject);
+
 /* The sampler, on cases worked by hand and against one that sorts. */
 uint64_t check_sampler(const struct subject *subject);
 

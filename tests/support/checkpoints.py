@@ -37,7 +37,9 @@ def tiny_config(family, **changes):
 
 
 def generator_of(config):
-    return AutoModelForCausalLM if config.get_text_config() is config else AutoModelForImageTextToText
+    """transformers lists mistral4 only among the multimodal types."""
+    is_plain = config.get_text_config() is config and config.model_type != "mistral4"
+    return AutoModelForCausalLM if is_plain else AutoModelForImageTextToText
 
 
 def load_in_transformers(folder, dtype):

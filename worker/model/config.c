@@ -5,7 +5,7 @@
 #include "base/memory.h"
 #include "hub/directory_source.h"
 #include "model/families/family.h"
-#include "model/layers/layers.h"
+#include "model/layers/indexer.h"
 #include "model/rope.h"
 #include "model/setting.h"
 
@@ -110,7 +110,8 @@ static bool read_settings(struct model_config *config, const json_t *root, struc
                  setting_read_factor(&config->post_norm_epsilon, settings, "post_norm_eps", error) &&
                  read_multipliers(&config->multipliers, settings, error) &&
                  setting_read_flag(&config->tied_embeddings, settings, "tie_word_embeddings", error) &&
-                 (config->family->names->positions || rope_read(config, settings, error));
+                 (config->family->names->positions || rope_read(config, settings, error)) &&
+                 indexer_check_rope(config, error);
     config->norm_epsilon = (float)epsilon;
     config->pad_token = find_pad_token(settings, config->vocabulary_size);
     json_decref(settings);

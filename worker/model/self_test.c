@@ -71,7 +71,8 @@ static double fp8_pool_element(int head_size) {
 
 static struct tolerance tolerance_of(const struct operation *operation, const struct arithmetic *arithmetic) {
     bool activates = operation->epilogue != EPILOGUE_STORE && operation->epilogue != EPILOGUE_ADD;
-    bool reads_fp8_pool = arithmetic->kv_fp8 && operation->kind == OPERATION_ATTEND;
+    bool reads_fp8_pool = arithmetic->kv_fp8 &&
+                          (operation->kind == OPERATION_ATTEND || operation->kind == OPERATION_ATTEND_SPARSE);
     const struct error_model *model = activates ? &ACTIVATION_MODEL : &MODELS[operation->kind];
     double roundings = model->roundings +
                        model->matmuls * LINEAR_FORMATS[arithmetic->weights]->self_test.roundings +
@@ -112,6 +113,22 @@ static double tolerance_used(const struct tolerance *tolerance, const float *act
     return isnan(all_squares) ? NAN : fmax(used, sqrt(all_squares) / tolerance->overall);
 }
 
+/* The same for lists of chosen entries. Rounding changes a choice only near a tie, which a few are. */
+static double choice_tolerance_used(const float *actual, const float *expected, int rows, int width) {
+    const double most_changed = 0.04;
+    int changed = 0;
+    for (int row = 0; row < rows; row++, actual += width, expected += width) {
+        for (int i = 0; i < width; i++) {
+            bool found = false;
+            for (int j = 0; j < width; j++) {
+                found |= actual[j] == expected[i];
+            }
+            changed += !found;
+        }
+    }
+    return changed / (most_changed * rows * width);
+}
+
 /* Whether the back ends may round the operation's `in` so far apart as to hide a fault of several percent. */
 static bool tolerance_needs_fitted_inputs(const struct operation *operation,
                                           const struct arithmetic *arithmetic) {
@@ -120,6 +137,7 @@ static bool tolerance_needs_fitted_inputs(const struct operation *operation,
         return LINEAR_FORMATS[arithmetic->weights]->dtype == DTYPE_FP8;
     case OPERATION_ROPE_STORE_KV: /* values reach e4m3 by way of either operand type */
         return arithmetic->kv_fp8;
+    case OPERATION_ATTEND_SPARSE:
     case OPERATION_ATTEND: /* softmax magnifies what queries lose as bf16 */
         return arithmetic->operand != DTYPE_BF16;
     default:
@@ -245,15 +263,19 @@ static void write_rows(const struct test_layer *layer, const struct activation *
     layer->backend->ops->write(layer->backend, shape->activation, values, prefill_rows(shape));
 }
 
+static const struct activation *input_of(const struct operation *operation) {
+    return operation->kind == OPERATION_ATTEND_SPARSE ? operation->args.attend_sparse.queries : operation->in;
+}
+
 static void fit_inputs(const struct comparison *comparison, const struct operation *ours,
                        const struct operation *theirs) {
-    const struct activation_shape *shape = forward_shape_of(&comparison->subject->forward, ours->in);
-    float *inputs = read_rows(comparison->subject, ours->in, prefill_rows(shape));
+    const struct activation_shape *shape = forward_shape_of(&comparison->subject->forward, input_of(ours));
+    float *inputs = read_rows(comparison->subject, input_of(ours), prefill_rows(shape));
     for (size_t row = 0; row < (size_t)prefill_rows(shape); row++) {
         tolerance_fit_inputs(inputs + row * shape->width, shape->width);
     }
-    write_rows(comparison->subject, ours->in, inputs);
-    write_rows(comparison->reference, theirs->in, inputs);
+    write_rows(comparison->subject, input_of(ours), inputs);
+    write_rows(comparison->reference, input_of(theirs), inputs);
     free(inputs);
 }
 
@@ -273,7 +295,9 @@ static bool check_tolerance(const struct comparison *comparison, const struct op
                             const float *actual, const float *expected,
                             const struct activation_shape *shape) {
     const struct tolerance tolerance = tolerance_of(operation, &comparison->arithmetic);
-    double used = tolerance_used(&tolerance, actual, expected, prefill_rows(shape), shape->width);
+    double used = operation->kind == OPERATION_CHOOSE_ENTRIES
+                      ? choice_tolerance_used(actual, expected, prefill_rows(shape), shape->width)
+                      : tolerance_used(&tolerance, actual, expected, prefill_rows(shape), shape->width);
     log_debug("self-test: the %s, %d wide, uses %.2f of its tolerance", tolerance.name, shape->width, used);
     if (used > comparison->test->used) {
         comparison->test->used = used;
@@ -304,7 +328,11 @@ static bool compare_operation(const struct comparison *comparison, struct operat
                run(reference, PREFILL, trace_run_operation, theirs, comparison->error);
     float *actual = read_rows(subject, ours->out, rows);
     float *expected = read_rows(reference, theirs->out, rows);
-    write_rows(reference, theirs->out, actual);
+    if (ours->kind == OPERATION_CHOOSE_ENTRIES) {
+        write_rows(subject, ours->out, expected); /* a faulty choice could name what is not in the pool */
+    } else {
+        write_rows(reference, theirs->out, actual);
+    }
     for (size_t i = 0; before && i < (size_t)rows * shape->width; i++) {
         actual[i] -= before[i];
         expected[i] -= before[i];
@@ -323,7 +351,8 @@ static bool compare_operations(const struct comparison *comparison) {
     bool passed = true;
     bool changed_inputs = false;
     for (size_t i = 0; passed && i < ours.count; i++) {
-        changed_inputs |= tolerance_needs_fitted_inputs(&ours.operations[i], &comparison->arithmetic);
+        changed_inputs |= ours.operations[i].kind == OPERATION_CHOOSE_ENTRIES ||
+                          tolerance_needs_fitted_inputs(&ours.operations[i], &comparison->arithmetic);
         passed = compare_operation(comparison, &ours.operations[i], &theirs.operations[i]);
     }
     /* Once more, without the changes to inputs. */

@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "kernels/sampling.h"
 #include "model/cache_plan.h"
+#include "model/layers/indexer.h"
 #include "model/quantized/blocks.h"
 #include "model/weight_mapping.h"
 
@@ -215,6 +216,7 @@ static bool random_weights_load(struct weights *weights, const struct random_pla
 
 enum {
     WINDOW = 100,
+    CHOSEN_KEYS = 24,
     SHORT_VOCABULARY = 256,
     SEED_STRIDE = 6,
 };
@@ -229,6 +231,7 @@ static void add_layer(struct test_layers *layers, const struct model_config *con
         layer.mixer = source->mixer;
         layer.cache = source->cache;
     }
+    indexer_isolate(&layer, CHOSEN_KEYS);
     layer.mixer.window = MIN(layer.mixer.window, WINDOW);
     for (struct kv_need *need = layer.cache.kv; need < layer.cache.kv + LAYER_KV_SLOTS; need++) {
         need->window = need->shape.query_heads > 0 ? MIN(need->window, WINDOW) : need->window;

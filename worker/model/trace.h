@@ -8,6 +8,10 @@
  * name, the roundings and the tail of self_test.c's `struct error_model`. */
 /* clang-format off */
 #define STRUCT_OPERATIONS(X) \
+    X(COMPRESS, compress, struct compress_args, "pooling", 1, 2) \
+    X(ROPE_HEADS, rope_heads, struct rope_heads_args, "rotation", 4, 2) \
+    X(CHOOSE_ENTRIES, choose_entries, struct choose_entries_args, "indexer's choice", 0, 0) \
+    X(ATTEND_SPARSE, attend_sparse, struct attend_sparse_args, "sparse attention", 14, 3) \
     X(ELEMENTWISE, elementwise, struct elementwise, "elementwise operation", 4, 2)
 
 /* clang-format on */

@@ -98,16 +98,11 @@ NEVER_INLINE void attend_copied_pages(struct query_tile *tile, struct run run, s
     attend_microtiles(tile, run, &split, pages);
 }
 
-static void attend_run(struct query_tile *tile, struct run run, struct kv_cursor cursor,
-                       struct kv_cursor next) {
+/* `halves` are as list_halves makes them, and go on with what to prefetch. */
+ALWAYS_INLINE void attend_halves(struct query_tile *tile, struct run run, const void *const *halves,
+                                 int pages, int first_position) {
     const struct kv_shape *shape = &tile->layer->shape;
-    const void *halves[2 * SPLIT_HALVES];
-    int own = list_halves(halves, tile, cursor);
-    for (int i = own + list_halves(halves + own, tile, next); i < 2 * SPLIT_HALVES; i++) {
-        halves[i] = halves[0];
-    }
-    int pages = own / 2;
-    struct split split = {.first_position = cursor.first_position,
+    struct split split = {.first_position = first_position,
                           .end_position = run.position + SPLIT_POSITIONS,
                           .head_size = shape->head_size,
                           .value_size = kv_value_size(shape),
@@ -121,6 +116,16 @@ static void attend_run(struct query_tile *tile, struct run run, struct kv_cursor
     } else {
         attend_microtiles(tile, run, &split, pages);
     }
+}
+
+static void attend_run(struct query_tile *tile, struct run run, struct kv_cursor cursor,
+                       struct kv_cursor next) {
+    const void *halves[2 * SPLIT_HALVES];
+    int own = list_halves(halves, tile, cursor);
+    for (int i = own + list_halves(halves + own, tile, next); i < 2 * SPLIT_HALVES; i++) {
+        halves[i] = halves[0];
+    }
+    attend_halves(tile, run, halves, own / 2, cursor.first_position);
 }
 
 ALWAYS_INLINE bool sees_split(const struct query *query, int position) {

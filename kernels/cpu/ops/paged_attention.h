@@ -98,12 +98,16 @@ static struct range heads_of_item(const struct attention *attention, int item) {
                           part_start(shape->query_heads, all_head_groups, head_group + 1)};
 }
 
-static void form_query_tile(struct query_tile *tile, const struct attention *attention, int item,
-                            struct kv_cursor start) {
+ALWAYS_INLINE void start_query_tile(struct query_tile *tile, const struct attention *attention, int kv_head) {
     tile->count = 0;
     tile->layer = attention->layer;
-    tile->kv_head = start.kv_head;
+    tile->kv_head = kv_head;
     tile->scale = attention->scale;
+}
+
+static void form_query_tile(struct query_tile *tile, const struct attention *attention, int item,
+                            struct kv_cursor start) {
+    start_query_tile(tile, attention, start.kv_head);
     struct range heads = heads_of_item(attention, item);
     for (int i = 0; i < row_group_of_item(attention, item)->count; i++) {
         for (int head = heads.first; head < heads.end; head++) {

@@ -112,9 +112,9 @@ ALWAYS_INLINE void rope_neox(float *restrict out, const float *in, const float *
     }
 }
 
-ALWAYS_INLINE void store_operands(operand *out, const float *in, int count) {
+ALWAYS_INLINE void store_operands(operand *out, const float *in, int count, float scale) {
     for (int i = 0; i < count; i += LANES) {
-        vec_store_operands(out + i, vec_load(in + i));
+        vec_store_operands(out + i, vec_mul(vec_load(in + i), vec_all(scale)));
     }
 }
 
@@ -141,13 +141,11 @@ ALWAYS_INLINE void prepare_queries(const struct rope_task *rope, int index) {
     const struct kv_shape *shape = &rope->layer->shape;
     const float *in = activation_row(rope->qkv, index);
     operand *queries = activation_row(rope->queries, index);
-    vec scaling = vec_all(query_scaling_at(rope->rope_args->query_scaling, rope->rows[index].position));
+    float scaling = query_scaling_at(rope->rope_args->query_scaling, rope->rows[index].position);
     _Alignas(LINE_BYTES) float query[MAX_KEY_SIZE];
     for (int head = 0; head < shape->query_heads; head++, queries += shape->head_size) {
         prepare_head(query, in + head * rope->layout.query_stride, &rope->rope_args->query_norm, rope, index);
-        for (int i = 0; i < shape->head_size; i += LANES) {
-            vec_store_operands(queries + i, vec_mul(vec_load(query + i), scaling));
-        }
+        store_operands(queries, query, shape->head_size, scaling);
     }
 }
 
@@ -219,11 +217,12 @@ static void mla_store_kv_row(const void *task, int index) {
     const float *absorbed = activation_row(mla->absorbed, index);
     const float *rope = activation_row(mla->rope_queries, index);
     operand *query = activation_row(storing->queries, index);
+    float scaling = query_scaling_at(mla->query_scaling, storing->rows[index].position);
     _Alignas(LINE_BYTES) float key[MAX_KEY_SIZE];
     for (int head = 0; head < shape->query_heads; head++, query += shape->head_size) {
-        store_operands(query, absorbed + head * size, size);
+        store_operands(query, absorbed + head * size, size, scaling);
         rope_interleaved(key, rope + head * rope_size, rope_table, rope_size / 2);
-        store_operands(query + size, key, rope_size);
+        store_operands(query + size, key, rope_size, scaling);
     }
     const float *compressed = activation_row(mla->compressed, index);
     rms_norm_head(key, compressed, size, &mla->norm);

@@ -87,6 +87,12 @@ static void fp8_attention_has_the_pinned_bits(void **state) {
     check_every_isa(check_fp8_attention, 0x5A23F17E163E1E0F);
 }
 
+static void sparse_attention_has_the_pinned_bits(void **state) {
+    (void)state;
+    check_every_isa(check_sparse_attention, 0xE778EC10DB1E85D4);
+    check_every_isa(check_large_sparse_attention, 0x7575377A31669397);
+}
+
 static void the_sampler_has_the_pinned_bits(void **state) {
     (void)state;
     check_every_isa(check_sampler, 0x1C00D64CABCE810B);
@@ -192,6 +198,7 @@ int main(void) {
         cmocka_unit_test(attention_variants_have_the_pinned_bits),
         cmocka_unit_test(mla_attention_has_the_pinned_bits),
         cmocka_unit_test(fp8_attention_has_the_pinned_bits),
+        cmocka_unit_test(sparse_attention_has_the_pinned_bits),
         cmocka_unit_test(the_sampler_has_the_pinned_bits),
         cmocka_unit_test(samples_follow_the_distribution),
         cmocka_unit_test(steps_run_in_either_order),

@@ -10,8 +10,10 @@ extern const struct family FAMILY_GRANITE, FAMILY_GRANITE_HYBRID, FAMILY_SMOLLM3
 extern const struct family FAMILY_QWEN3_VL, FAMILY_QWEN3_VL_MOE;
 
 extern const struct family FAMILY_OPT, FAMILY_GPT2;
-extern const struct family FAMILY_MIXTRAL, FAMILY_QWEN3_MOE, FAMILY_DEEPSEEK_V2, FAMILY_DEEPSEEK_V3;
+extern const struct family FAMILY_MIXTRAL, FAMILY_QWEN3_MOE;
 extern const struct family FAMILY_GPT_OSS, FAMILY_GLM4_MOE, FAMILY_MINIMAX_M2, FAMILY_GRANITE_MOE;
+extern const struct family FAMILY_DEEPSEEK_V2, FAMILY_DEEPSEEK_V3, FAMILY_KIMI_K2, FAMILY_GLM4_MOE_LITE;
+extern const struct family FAMILY_MISTRAL4, FAMILY_DEEPSEEK_V32, FAMILY_GLM_MOE_DSA;
 
 extern const struct family_names LLAMA_NAMES, QWEN3_NAMES;
 extern const struct setting_rule LLAMA_RULES[];

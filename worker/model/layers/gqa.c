@@ -1,7 +1,7 @@
 /* Grouped-query attention (GQA), full or over a sliding window, with the variants of struct gqa_traits. */
 #include <math.h>
 
-#include "model/layers/layers.h"
+#include "model/layers/indexer.h"
 
 enum weight_slot {
     QKV_PROJECTION,
@@ -122,7 +122,8 @@ static bool read_config(struct model_config *config, struct layer_config *layer,
     bool valid = read_heads(mixer, config, settings, error) && read_scale(mixer, settings, error) &&
                  read_rope_size(mixer, index, settings, error) &&
                  read_traits(mixer, config->family->names, settings, error) &&
-                 read_kv_source(config, mixer, index, settings, error);
+                 read_kv_source(config, mixer, index, settings, error) &&
+                 indexer_read_config(config, layer, settings, error);
     mixer->value_size = mixer->head_size;
     if (mixer->gqa.kv != KV_STORED) {
         layer->cache.kv[0] = mixer_kv_need(mixer);
@@ -160,6 +161,7 @@ static void map_weights(struct weight_walk *walk, struct layer_weights *weights,
         weight_map_vector(walk, &own[SINKS].weight, ROLE_BIAS, MODULES({names->sinks, mixer->query_heads}),
                           "");
     }
+    indexer_map_weights(walk, weights, layer);
 }
 
 static void make_activations(struct forward_setup *setup, struct forward_layer *layer) {
@@ -170,6 +172,7 @@ static void make_activations(struct forward_setup *setup, struct forward_layer *
     layer->mixer[QKV] = forward_activation(setup, "qkv", EXTENT_ROWS, layout_of(mixer).width, precision);
     layer->mixer[QUERIES] = forward_activation(setup, "queries", EXTENT_ROWS, queries, PRECISION_OPERAND);
     layer->mixer[GATES] = forward_activation(setup, "gates", EXTENT_ROWS, gates, PRECISION_EITHER);
+    indexer_make_activations(setup, layer);
 }
 
 static void norm_columns(const struct forward *forward, struct step *step, struct activation *qkv,
@@ -232,8 +235,13 @@ static void run(const struct forward *forward, struct forward_layer *layer, stru
     forward_linear(forward, step, layer->mixer[QKV], forward->rows[EXTENT_ROWS].normed,
                    &weights[QKV_PROJECTION], EPILOGUE_STORE);
     prepare_heads(forward, layer, step, kv_layer);
-    forward->ops->attend(step, layer->mixed, layer->mixer[QUERIES], forward->pool, kv_layer, mixer->scale,
-                         model_config_window(forward->config, layer->index), weights[SINKS].weight);
+    if (mixer->indexer.heads > 0) {
+        indexer_attend(forward, layer, step, layer->mixed, layer->mixer[QUERIES],
+                       forward->rows[EXTENT_ROWS].normed);
+    } else {
+        forward->ops->attend(step, layer->mixed, layer->mixer[QUERIES], forward->pool, kv_layer, mixer->scale,
+                             model_config_window(forward->config, layer->index), weights[SINKS].weight);
+    }
     gate_result(forward, layer, step);
 }
 

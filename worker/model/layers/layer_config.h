@@ -2,11 +2,13 @@
 #pragma once
 
 #include "kernels/qkv_layout.h"
+#include "kernels/sparse.h"
 
 enum mixer_kind {
     MIXER_GQA, /* grouped-query attention, full or sliding; MHA and MQA are cases of it */
     MIXER_MLA, /* multi-head latent attention */
     MIXER_NONE,
+    MIXER_COMPRESSED, /* a sliding window, and entries that each stand for a run of positions */
 };
 
 enum mlp_kind {
@@ -44,6 +46,27 @@ struct gqa_traits {
     int norms_values;
 };
 
+/* Makes an entry from each run of `stride` positions. */
+struct compressor_config {
+    int size; /* 0 if there is none */
+    int stride;
+    enum pooling pooling;
+};
+
+struct indexer_config {
+    int heads; /* 0 if there is none */
+    struct compressor_config keys;
+    int chosen;    /* the most keys that it chooses for a row */
+    int is_shared; /* the layer takes the latest choice of the layers before it */
+};
+
+/* How RoPE turns entries, and the queries that meet them. */
+enum entry_rope {
+    ENTRY_ROPE_NEOX,
+    ENTRY_ROPE_INTERLEAVED,
+    ENTRY_ROPE_TRAILING, /* interleaved, at the end of the head */
+};
+
 struct mixer_config {
     enum mixer_kind kind;
     int variant; /* as its kind numbers them */
@@ -57,7 +80,11 @@ struct mixer_config {
     enum rope_use rope;
     int rope_size;         /* the part of a head that RoPE is for, before any partial_rotary_factor; or 0 */
     struct gqa_traits gqa; /* zero in other kinds */
-    struct mla_sizes mla;  /* likewise */
+    struct mla_sizes mla;  /* likewise, but compressed attention has a query_rank */
+    struct indexer_config indexer;
+    struct compressor_config compressor; /* of compressed attention */
+    int output_groups;                   /* likewise: the heads are projected in so many groups first */
+    enum entry_rope entry_rope;
 };
 
 /* How an MoE layer picks a row's experts. */

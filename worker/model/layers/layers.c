@@ -6,6 +6,7 @@ const struct sublayer *const MIXERS[] = {
     [MIXER_GQA] = &GQA_MIXER,
     [MIXER_MLA] = &MLA_MIXER,
     [MIXER_NONE] = NULL,
+    [MIXER_COMPRESSED] = &COMPRESSED_MIXER,
 };
 
 const struct sublayer *const MLPS[] = {

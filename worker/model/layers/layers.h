@@ -40,13 +40,17 @@ struct sublayer {
     void (*begin)(const struct forward *forward, struct forward_layer *layer, struct step *step);
 };
 
-extern const struct sublayer GQA_MIXER, MLA_MIXER, DENSE_MLP, MOE_MLP;
+extern const struct sublayer GQA_MIXER, MLA_MIXER, COMPRESSED_MIXER, DENSE_MLP, MOE_MLP;
 
 /* For a family's `extra`. */
 extern const struct sublayer PER_LAYER_INPUTS;
 
 /* By enum mixer_kind, and by enum mlp_kind. NULL for MIXER_NONE and MLP_NONE. */
 extern const struct sublayer *const MIXERS[], *const MLPS[];
+
+/* For the `derive` of a family with compressed attention: gives its layers and its two RoPEs the usual names.
+ */
+bool compressed_attention_derive(json_t *settings, struct error *error);
 
 /* Describes each of the config's layers, once its own sizes are read. `settings` is what family_read made. */
 bool layers_read(struct model_config *config, const json_t *settings, struct error *error);

@@ -2,7 +2,7 @@
  * their latent, a query is projected into the latent space, and its result back out. */
 #include <math.h>
 
-#include "model/layers/layers.h"
+#include "model/layers/indexer.h"
 
 enum {
     MAX_MLA_HEAD_SIZE = 576
@@ -40,7 +40,6 @@ static bool read_head_part(int *out, const json_t *settings, const char *key, in
 
 static bool read_config(struct model_config *config, struct layer_config *layer, const json_t *settings,
                         struct error *error) {
-    (void)config;
     struct mixer_config *mixer = &layer->mixer;
     struct mla_sizes *mla = &mixer->mla;
     if (mixer->window > 0) {
@@ -58,8 +57,10 @@ static bool read_config(struct model_config *config, struct layer_config *layer,
     mixer->head_size = mla->kv_rank + mixer->rope_size;
     layer->cache.kv[0] = mixer_kv_need(mixer);
     mixer->scale = 1 / sqrtf((float)(mla->nope_size + mixer->rope_size));
-    return !setting_get(settings, "q_lora_rank") ||
-           setting_read_multiple(&mla->query_rank, settings, "q_lora_rank", MAX_WIDTH, WIDTH_MULTIPLE, error);
+    return (!setting_get(settings, "q_lora_rank") ||
+            setting_read_multiple(&mla->query_rank, settings, "q_lora_rank", MAX_WIDTH, WIDTH_MULTIPLE,
+                                  error)) &&
+           indexer_read_config(config, layer, settings, error);
 }
 
 /* Two weights from a module whose every head has `first_rows` for the one and then `second_rows`. */
@@ -98,6 +99,7 @@ static void map_weights(struct weight_walk *walk, struct layer_weights *weights,
                                           mla->kv_rank};
     map_split_heads(walk, "self_attn.kv_b_proj", mixer->query_heads, keys, mla->nope_size, values,
                     mixer->value_size);
+    indexer_map_weights(walk, weights, layer);
 }
 
 static void make_activations(struct forward_setup *setup, struct forward_layer *layer) {
@@ -114,6 +116,7 @@ static void make_activations(struct forward_setup *setup, struct forward_layer *
     own[KV_LATENT] = forward_activation(setup, "kv latent", rows, mixer->head_size, PRECISION_F32);
     own[QUERIES] = forward_activation(setup, "queries", rows, heads * mixer->head_size, PRECISION_OPERAND);
     own[ATTENDED] = forward_activation(setup, "attended", rows, heads * mla->kv_rank, PRECISION_OPERAND);
+    indexer_make_activations(setup, layer);
 }
 
 static void run(const struct forward *forward, struct forward_layer *layer, struct step *step) {
@@ -140,9 +143,14 @@ static void run(const struct forward *forward, struct forward_layer *layer, stru
         .compressed = own[KV_LATENT],
         .norm = {weights[KV_NORM].weight, NULL, NORM_EPSILON},
         .rope_table = forward->rope_tables[mixer->rope],
+        .query_scaling = forward->config->query_scaling,
     };
     ops->mla_store_kv(step, own[QUERIES], forward->pool, layer->kv[0], &mla);
-    ops->attend(step, own[ATTENDED], own[QUERIES], forward->pool, layer->kv[0], mixer->scale, 0, NULL);
+    if (mixer->indexer.heads > 0) {
+        indexer_attend(forward, layer, step, own[ATTENDED], own[QUERIES], query_input);
+    } else {
+        ops->attend(step, own[ATTENDED], own[QUERIES], forward->pool, layer->kv[0], mixer->scale, 0, NULL);
+    }
     forward_linear(forward, step, layer->mixed, own[ATTENDED], &weights[VALUE_HEADS], EPILOGUE_STORE);
 }
 
