@@ -33,6 +33,7 @@
 #include "kernels/kv_layout.h"
 #include "kernels/qkv_layout.h"
 #include "kernels/query_scaling.h"
+#include "kernels/recurrent.h"
 #include "kernels/sample_row.h"
 #include "kernels/sparse.h"
 #include "kernels/tensor.h"
@@ -253,6 +254,9 @@ struct backend_ops {
                  const struct norm *norm);
     /* See kernels/elementwise.h. */
     void (*elementwise)(struct step *step, struct activation *out, const struct elementwise *args);
+    /* See kernels/recurrent.h. */
+    void (*convolve)(struct step *step, struct activation *out, const struct convolution *convolution);
+    void (*scan)(struct step *step, struct activation *out, const struct scan *scan);
     /* sums = operand in * transposed weight + the row's adapter's terms + bias. `bias` may be NULL; a gated
      * weight has none. A quantized weight may be multiplied by a quantized copy of each row, or be rounded to
      * the operand type, as may its scales. Unless `out` is f32, the sums may be rounded so too, before the

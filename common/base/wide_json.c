@@ -65,11 +65,16 @@ static const char *mend_string(struct buffer *out, const char *at, const char *e
     return at;
 }
 
-static void mend(struct buffer *out, const char *at, const char *end) {
+static void mend(struct buffer *out, const char *at, const char *end, size_t flags) {
+    static const char infinity[] = "Infinity";
     while (at < end) {
         size_t length = number_length(at, end);
         if (*at == '"') {
             at = mend_string(out, at, end);
+        } else if ((flags & WIDE_JSON_INFINITY) && (size_t)(end - at) >= strlen(infinity) &&
+                   memcmp(at, infinity, strlen(infinity)) == 0) {
+            buffer_format(out, "\"%s\"", infinity);
+            at += strlen(infinity);
         } else if (length == 0) {
             buffer_append(out, at++, 1);
         } else {
@@ -86,7 +91,7 @@ json_t *wide_json_load(const char *text, size_t length, size_t flags, json_error
     json_t *tree = json_loadb(text, length, flags, problem);
     if (!tree && length > 0) {
         struct buffer mended = {0};
-        mend(&mended, text, text + length);
+        mend(&mended, text, text + length, flags);
         tree = json_loadb(mended.data, mended.length, flags, problem);
         buffer_free(&mended);
     }

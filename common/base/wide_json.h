@@ -10,6 +10,11 @@
 #include "base/buffer.h"
 #include "base/error.h"
 
+enum {
+    WIDE_JSON_INFINITY =
+        1 << 16 /* a flag beside jansson's: Infinity, as Python writes it, is read as a text */
+};
+
 /* As json_loadb. Half of a surrogate pair becomes U+FFFD. */
 json_t *wide_json_load(const char *text, size_t length, size_t flags, json_error_t *problem);
 

@@ -217,6 +217,8 @@ static struct backend_ops ops_of(const struct isa *isa) {
         .rope_table = cpu_rope_table,
         .norm = isa->ops.norm,
         .elementwise = isa->ops.elementwise,
+        .convolve = isa->ops.convolve,
+        .scan = isa->ops.scan,
         .matmul = matmul,
         .rope_store_kv = isa->ops.rope_store_kv,
         .mla_store_kv = isa->ops.mla_store_kv,

@@ -7,6 +7,8 @@ void cuda_embed(step *step, activation *out, const embedding *embedding);
 void cuda_rope_table(step *step, activation *out, const weight *frequencies, float magnitude);
 void cuda_norm(step *step, activation *out, const activation *in, const struct norm *norm);
 void cuda_elementwise(step *step, activation *out, const struct elementwise *args);
+void cuda_convolve(step *step, activation *out, const convolution *convolution);
+void cuda_scan(step *step, activation *out, const scan *scan);
 void cuda_matmul(step *step, activation *out, const activation *in, const weight *matrix, const weight *bias,
                  epilogue epilogue);
 void cuda_rope_store_kv(step *step, activation *queries, kv_pool *pool, int layer, const activation *qkv,

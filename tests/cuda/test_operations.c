@@ -23,6 +23,11 @@ static void attention_is_right_and_the_same_in_any_batch(void **state) {
     check_attention(&BF16);
 }
 
+static void recurrent_operations_are_right_and_the_same_in_any_pieces(void **state) {
+    (void)state;
+    check_recurrent(&BF16);
+}
+
 static void the_sampler_picks_what_sorting_would(void **state) {
     (void)state;
     check_sampler(&BF16);
@@ -98,6 +103,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(steps_overlap_with_and_without_graphs),
         cmocka_unit_test(row_operations_are_right),
         cmocka_unit_test(matmuls_are_right_and_the_same_in_any_batch),
+        cmocka_unit_test(recurrent_operations_are_right_and_the_same_in_any_pieces),
         cmocka_unit_test(the_sampler_picks_what_sorting_would),
         cmocka_unit_test(the_sampler_takes_every_token_adjusted_in_every_row),
         cmocka_unit_test(a_tensor_larger_than_the_staging_buffers_arrives_whole),

@@ -92,6 +92,8 @@ def check_named(build, base, folders, expected):
         ("gemma3_text", {}, [EVERYTHING]),
         ("gemma4", {}, [EVERYTHING]),
         ("phi3", {}, [EVERYTHING]),
+        ("qwen3_5_text", {"linear_num_value_heads": 8}, [EVERYTHING]),
+        ("lfm2", {}, [EVERYTHING]),
         ("opt", {}, [EVERYTHING]),
         ("gpt2", {}, [EVERYTHING | {"fan_in_fan_out": True}]),
         (

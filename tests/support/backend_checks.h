@@ -63,6 +63,9 @@ uint64_t check_sparse_attention(const struct subject *subject);
 /* The same operations at their largest sizes, and with more entries than a shortlist holds. */
 uint64_t check_large_sparse_attention(const struct subject *subject);
 
+/* convolve and scan; and that a row has the same bits however its sequence is cut, drafted and moved. */
+uint64_t check_recurrent(const struct subject *subject);
+
 /* The sampler, on cases worked by hand and against one that sorts. */
 uint64_t check_sampler(const struct subject *subject);
 

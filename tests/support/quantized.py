@@ -38,6 +38,13 @@ PUBLISHED = {
         (),
         (EXACT_INPUTS, EXACT_INPUTS),
     ),
+    "fp8-deltanet": (
+        "qwen3_5_text",
+        {},
+        SMALL_BLOCKS,
+        ("in_proj_a", "in_proj_b"),
+        (EXACT_INPUTS, EXACT_INPUTS),
+    ),
     "awq": ("qwen2", WIDE, awq(32), (), (INT8_INPUTS, EXACT_INPUTS)),
     "awq-experts": ("qwen3_moe", {"num_experts_per_tok": 6}, awq(32), (), (INT8_INPUTS, EXACT_INPUTS)),
     "nvfp4-experts": (

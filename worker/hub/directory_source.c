@@ -6,6 +6,7 @@
 
 #include "base/file.h"
 #include "base/memory.h"
+#include "base/wide_json.h"
 
 const char *const FILE_WEIGHTS[] = {
     "model.safetensors",
@@ -46,7 +47,8 @@ static bool read_text(const struct checkpoint_source *source, const char *name, 
 static json_t *read_json(const struct checkpoint_source *source, const char *name, size_t flags,
                          struct error *error) {
     char *path = locate(source, name);
-    json_t *object = file_exists(path) ? file_read_json_with(path, flags, error) : json_object();
+    json_t *object =
+        file_exists(path) ? file_read_json_with(path, flags | WIDE_JSON_INFINITY, error) : json_object();
     free(path);
     return object;
 }

@@ -17,12 +17,19 @@ struct loader {
 };
 
 static bool read_vector(const struct loader *loader, struct host_matrix *vector, const struct linear *module,
-                        enum weight_role role, struct error *error) {
+                        const struct weight_mapping *mapping, struct error *error) {
     if (!linear_convert(vector, module, LINEAR_UNQUANTIZED, error) ||
         !adapters_change_vector(loader->plan->adapters, vector, module, error)) {
         return false;
     }
-    if (role == ROLE_NORM_SCALE && loader->config->family->norms_add_one) {
+    if (mapping->role == ROLE_TAPS) {
+        host_matrix_to_f32(vector);
+        float *taps = elements_transpose(vector->elements, mapping->stored_shape[0], mapping->stored_shape[2],
+                                         sizeof(float));
+        free(vector->elements);
+        vector->tensor.data = vector->elements = taps;
+    }
+    if (mapping->role == ROLE_NORM_SCALE && loader->config->family->norms_add_one) {
         host_matrix_to_f32(vector);
         float *scales = vector->elements;
         for (int i = 0; i < vector->tensor.columns; i++) {
@@ -36,7 +43,7 @@ static bool read_module(const struct loader *loader, struct host_matrix *matrix,
                         const struct weight_mapping *mapping, const struct linear *module,
                         struct error *error) {
     if (mapping->kind == WEIGHT_VECTOR) {
-        return read_vector(loader, matrix, module, mapping->role, error);
+        return read_vector(loader, matrix, module, mapping, error);
     }
     if (mapping->role == ROLE_TOKEN_EXPERTS) {
         return expert_tensors_read_table(matrix, module->tensors[LINEAR_WEIGHT], mapping->columns,

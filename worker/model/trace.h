@@ -8,6 +8,8 @@
  * name, the roundings and the tail of self_test.c's `struct error_model`. */
 /* clang-format off */
 #define STRUCT_OPERATIONS(X) \
+    X(CONVOLVE, convolve, struct convolution, "convolution", 0.1, 2) \
+    X(SCAN, scan, struct scan, "scan", 0.1, 2) \
     X(COMPRESS, compress, struct compress_args, "pooling", 1, 2) \
     X(ROPE_HEADS, rope_heads, struct rope_heads_args, "rotation", 4, 2) \
     X(CHOOSE_ENTRIES, choose_entries, struct choose_entries_args, "indexer's choice", 0, 0) \

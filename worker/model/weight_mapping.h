@@ -26,6 +26,7 @@ enum weight_role {
     ROLE_TOKEN_EXPERTS, /* a table of integers, as expert_tensors.h reads it */
     ROLE_KEY_HEADS,     /* each part is transposed */
     ROLE_VALUE_HEADS,
+    ROLE_TAPS, /* a convolution's, flattened with the channels last */
     ROLE_COUNT
 };
 

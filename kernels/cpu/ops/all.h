@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/cpu/ops/choose_entries.h"
+#include "kernels/cpu/ops/convolve.h"
 #include "kernels/cpu/ops/elementwise.h"
 #include "kernels/cpu/ops/matmul.h"
 #include "kernels/cpu/ops/microkernel.h"
@@ -9,6 +10,7 @@
 #include "kernels/cpu/ops/norm.h"
 #include "kernels/cpu/ops/paged_attention.h"
 #include "kernels/cpu/ops/sample.h"
+#include "kernels/cpu/ops/scan.h"
 #include "kernels/cpu/ops/sparse_attention.h"
 #include "kernels/cpu/ops/store_kv.h"
 
@@ -19,5 +21,5 @@
         .ops.rope_store_kv = rope_store_kv, .ops.mla_store_kv = mla_store_kv, .ops.attend = attend,          \
         .ops.compress = compress, .ops.rope_heads = rope_heads, .ops.choose_entries = choose_entries,        \
         .ops.attend_sparse = attend_sparse, .ops.elementwise = elementwise, .formats = PANEL_FORMATS,        \
-        .sample = sample, .peak_flops = peak_flops,                                                          \
+        .sample = sample, .peak_flops = peak_flops, .ops.convolve = convolve, .ops.scan = scan_spans,        \
     }

@@ -93,6 +93,11 @@ static void sparse_attention_has_the_pinned_bits(void **state) {
     check_every_isa(check_large_sparse_attention, 0x7575377A31669397);
 }
 
+static void recurrent_operations_have_the_pinned_bits(void **state) {
+    (void)state;
+    check_every_isa(check_recurrent, 0x689AC11C099F2D4D);
+}
+
 static void the_sampler_has_the_pinned_bits(void **state) {
     (void)state;
     check_every_isa(check_sampler, 0x1C00D64CABCE810B);
@@ -199,6 +204,7 @@ int main(void) {
         cmocka_unit_test(mla_attention_has_the_pinned_bits),
         cmocka_unit_test(fp8_attention_has_the_pinned_bits),
         cmocka_unit_test(sparse_attention_has_the_pinned_bits),
+        cmocka_unit_test(recurrent_operations_have_the_pinned_bits),
         cmocka_unit_test(the_sampler_has_the_pinned_bits),
         cmocka_unit_test(samples_follow_the_distribution),
         cmocka_unit_test(steps_run_in_either_order),

@@ -33,6 +33,7 @@ struct family_names {
     const char *sinks;
     const char *attention_gate;
     const char *output;
+    const char *mamba; /* the module of a whole Mamba-2 mixer */
     const char *after_attention_norm;
     const char *mlp_norm;
     const char *up[2]; /* gate and up, or up alone */

@@ -1,5 +1,6 @@
 /* Granite: Llama with multipliers. It may have experts, and from version 4 on Mamba-2 layers. */
 #include "model/families/tables.h"
+#include "model/layers/layers.h"
 
 /* clang-format off */
 #define GRANITE_SETTINGS \
@@ -47,6 +48,7 @@ static const struct family_names HYBRID_NAMES = {
     .attention_norm = "input_layernorm",
     .qkv = {"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"},
     .output = "self_attn.o_proj",
+    .mamba = "mamba",
     .mlp_norm = "post_attention_layernorm",
     .up = {"shared_mlp.input_linear"},
     .down = "shared_mlp.output_linear",
@@ -54,7 +56,9 @@ static const struct family_names HYBRID_NAMES = {
 
 static const struct layer_type HYBRID_LAYERS[] = {
     {"full_attention", MIXER_GQA},
+    {"linear_attention", MIXER_MAMBA},
     {"attention", MIXER_GQA},
+    {"mamba", MIXER_MAMBA},
     {0},
 };
 
@@ -67,6 +71,16 @@ static const struct setting_rule HYBRID_RULES[] = {
 static const struct family_setting HYBRID_DEFAULTS[] = {
     GRANITE_SETTINGS,
     {"layer_types", "null", "layers_block_type"},
+    {"full_attn_idxs", "[]", .is_constant = true},
+    {"mamba_n_heads", "128"},
+    {"mamba_d_head", "auto"},
+    {"mamba_expand", "2"},
+    {"mamba_d_state", "256"},
+    {"mamba_n_groups", "1"},
+    {"mamba_d_conv", "4"},
+    {"mamba_conv_bias", "true"},
+    {"use_bias", "false", "mamba_proj_bias"},
+    {"time_step_limit", "null"},
     {"position_embedding_type", "null"},
     {"num_experts", "8", "num_local_experts"},
     {"num_experts_per_tok", "2"},
@@ -75,6 +89,22 @@ static const struct family_setting HYBRID_DEFAULTS[] = {
     {0},
 };
 
+static bool derive_mamba_head(json_t *settings, struct error *error) {
+    if (!setting_is_text(setting_get(settings, "mamba_d_head"), "auto")) {
+        return true;
+    }
+    int hidden = 0;
+    int expansion = 0;
+    int heads = 0;
+    if (!setting_read_size(&hidden, settings, "hidden_size", MAX_WIDTH, error) ||
+        !setting_read_size(&expansion, settings, "mamba_expand", MAX_HEADS, error) ||
+        !setting_read_size(&heads, settings, "mamba_n_heads", MAX_HEADS, error)) {
+        return false;
+    }
+    json_object_set_new(settings, "mamba_d_head", json_integer(expansion * hidden / heads));
+    return true;
+}
+
 const struct family FAMILY_GRANITE_HYBRID = {
     .model_type = "granitemoehybrid",
     .generator = "GraniteMoeHybridForCausalLM",
@@ -82,6 +112,7 @@ const struct family FAMILY_GRANITE_HYBRID = {
     .rules = HYBRID_RULES,
     .names = &HYBRID_NAMES,
     .experts = &GRANITE_EXPERTS,
+    .derive = derive_mamba_head,
     .layer_types = HYBRID_LAYERS,
     .activation = EPILOGUE_SILU_GATE,
 };

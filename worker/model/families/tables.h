@@ -10,6 +10,8 @@ extern const struct family FAMILY_GRANITE, FAMILY_GRANITE_HYBRID, FAMILY_SMOLLM3
 extern const struct family FAMILY_QWEN3_VL, FAMILY_QWEN3_VL_MOE;
 
 extern const struct family FAMILY_OPT, FAMILY_GPT2;
+extern const struct family FAMILY_QWEN3_5_TEXT, FAMILY_QWEN3_5_MOE_TEXT, FAMILY_QWEN3_NEXT;
+extern const struct family FAMILY_NEMOTRON_H, FAMILY_LFM2, FAMILY_LFM2_MOE;
 extern const struct family FAMILY_MIXTRAL, FAMILY_QWEN3_MOE;
 extern const struct family FAMILY_GPT_OSS, FAMILY_GLM4_MOE, FAMILY_MINIMAX_M2, FAMILY_GRANITE_MOE;
 extern const struct family FAMILY_DEEPSEEK_V2, FAMILY_DEEPSEEK_V3, FAMILY_KIMI_K2, FAMILY_GLM4_MOE_LITE;
@@ -17,6 +19,25 @@ extern const struct family FAMILY_MISTRAL4, FAMILY_DEEPSEEK_V32, FAMILY_GLM_MOE_
 
 extern const struct family_names LLAMA_NAMES, QWEN3_NAMES;
 extern const struct setting_rule LLAMA_RULES[];
+
+/* Of Gated DeltaNet and gated attention, from Qwen3-Next on. */
+/* clang-format off */
+#define QWEN_HYBRID_DEFAULTS \
+    {"num_attention_heads", "16"}, \
+    {"head_dim", "256"}, \
+    {"max_position_embeddings", "32768"}, \
+    {"attention_bias", "false"}, \
+    {"attn_output_gate", "true", .is_constant = true}, \
+    {"partial_rope", "true", .is_constant = true}, \
+    {"partial_rotary_factor", "0.25"}, \
+    {"layer_types", "null"}, \
+    {"full_attention_interval", "4"}, \
+    {"linear_conv_kernel_dim", "4"}, \
+    {"linear_key_head_dim", "128"}, \
+    {"linear_value_head_dim", "128"}, \
+    {"linear_num_key_heads", "16"}, \
+    {"linear_num_value_heads", "32"}
+/* clang-format on */
 
 /* The names that every descendant of Llama has kept. */
 #define USUAL_NAMES                                                                                          \

@@ -2,12 +2,16 @@
 #pragma once
 
 #include "kernels/qkv_layout.h"
+#include "kernels/recurrent.h"
 #include "kernels/sparse.h"
 
 enum mixer_kind {
     MIXER_GQA, /* grouped-query attention, full or sliding; MHA and MQA are cases of it */
     MIXER_MLA, /* multi-head latent attention */
     MIXER_NONE,
+    MIXER_DELTANET,
+    MIXER_MAMBA, /* Mamba-2 */
+    MIXER_SHORT_CONVOLUTION,
     MIXER_COMPRESSED, /* a sliding window, and entries that each stand for a run of positions */
 };
 
@@ -67,6 +71,19 @@ enum entry_rope {
     ENTRY_ROPE_TRAILING, /* interleaved, at the end of the head */
 };
 
+enum deltanet_variant {
+    DELTANET_SEPARATE,
+    DELTANET_INTERLEAVED, /* Qwen3-Next's fused projections */
+};
+
+struct recurrent_config {
+    struct convolution_shape convolution;
+    struct scan_shape scan; /* zero without one */
+    enum function gate;     /* of DeltaNet's output */
+    int has_convolution_bias;
+    int has_projection_bias;
+};
+
 struct mixer_config {
     enum mixer_kind kind;
     int variant; /* as its kind numbers them */
@@ -84,6 +101,7 @@ struct mixer_config {
     struct indexer_config indexer;
     struct compressor_config compressor; /* of compressed attention */
     int output_groups;                   /* likewise: the heads are projected in so many groups first */
+    struct recurrent_config recurrent;
     enum entry_rope entry_rope;
 };
 

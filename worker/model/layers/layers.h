@@ -41,6 +41,7 @@ struct sublayer {
 };
 
 extern const struct sublayer GQA_MIXER, MLA_MIXER, COMPRESSED_MIXER, DENSE_MLP, MOE_MLP;
+extern const struct sublayer DELTANET_MIXER, MAMBA_MIXER, SHORT_CONVOLUTION_MIXER;
 
 /* For a family's `extra`. */
 extern const struct sublayer PER_LAYER_INPUTS;
