@@ -19,7 +19,7 @@ static void set_up(void) {
     preparer.tokenizer = harness_tokenizer();
     preparer.chat = chat_template_load(DIRECTORY_SOURCE(harness_folder()), NULL, &error);
     assert(preparer.chat);
-    preparer.tool_use = tool_use_of(preparer.chat);
+    preparer.tool_use = tool_use_of(preparer.chat, (struct chosen_forms){0});
     preparer.info = (struct model_info){
         .config.vocabulary_size = tokenizer_size(preparer.tokenizer),
         .limits.positions = CONTEXT,

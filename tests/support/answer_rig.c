@@ -32,7 +32,7 @@ void answer_rig_use_template(struct answer_rig *rig, const char *text) {
     rig->served.chat = chat_template_load(DIRECTORY_SOURCE(rig->served.directory), text, &error);
     assert_non_null(rig->served.chat);
     rig->preparer.chat = rig->served.chat;
-    rig->preparer.tool_use = tool_use_of(rig->served.chat);
+    rig->preparer.tool_use = tool_use_of(rig->served.chat, rig->preparer.tool_use.chosen);
 }
 
 static void add_special_tokens(const char *directory) {

@@ -18,18 +18,18 @@ static bool match(struct thinking *thinking, const char *marker, enum thinking_p
     }
     thinking->held[thinking->held_length++] = byte;
     if (!marker[++thinking->matched]) {
-        *thinking = (struct thinking){.phase = next};
+        *thinking = (struct thinking){.form = thinking->form, .phase = next};
     }
     return true;
 }
 
 static bool await_opening(struct thinking *thinking, struct buffer *answer, char byte) {
-    bool has_room = thinking->held_length + strlen(THINK_OPEN) < MAX_THINKING_HELD;
+    bool has_room = thinking->held_length < MAX_THINKING_SPACE;
     if (thinking->matched == 0 && isspace((unsigned char)byte) && has_room) {
         thinking->held[thinking->held_length++] = byte;
         return true;
     }
-    if (match(thinking, THINK_OPEN, THINKING_OPENED, byte)) {
+    if (match(thinking, thinking->form->opening, THINKING_OPENED, byte)) {
         return true;
     }
     release(thinking, answer);
@@ -38,7 +38,7 @@ static bool await_opening(struct thinking *thinking, struct buffer *answer, char
 }
 
 static bool await_closing(struct thinking *thinking, struct buffer *reasoning, char byte) {
-    if (match(thinking, THINK_CLOSE, THINKING_CLOSED, byte)) {
+    if (match(thinking, thinking->form->closing, THINKING_CLOSED, byte)) {
         return true;
     }
     if (thinking->matched > 0) {
@@ -65,6 +65,9 @@ static bool read_byte(struct thinking *thinking, struct buffer *reasoning, struc
 
 static void thinking_feed(struct thinking *thinking, struct buffer *reasoning, struct buffer *answer,
                           const struct buffer *piece) {
+    if (thinking->phase == THINKING_NONE) {
+        release(thinking, answer); /* a grammar's text may begin as the opening does */
+    }
     size_t at = 0;
     while (at < piece->length && thinking->phase != THINKING_NONE) {
         at += read_byte(thinking, reasoning, answer, piece->data[at]);
@@ -77,8 +80,10 @@ static void thinking_finish(struct thinking *thinking, struct buffer *reasoning,
 }
 
 void answer_parts_init(struct answer_parts *parts, const struct constraints *constraints, int choice) {
-    *parts = (struct answer_parts){.thinking.phase = constraints->thinking,
-                                   .parser = {constraints, choice, constraints->marker_is_token}};
+    *parts = (struct answer_parts){
+        .thinking = {.form = reasoning_form_of(constraints), .phase = constraints->thinking},
+        .parser = {.constraints = constraints, .choice = choice},
+    };
 }
 
 void answer_parts_free(struct answer_parts *parts) {
@@ -89,12 +94,15 @@ void answer_parts_free(struct answer_parts *parts) {
 }
 
 void answer_parts_note_token(struct answer_parts *parts, size_t offset) {
+    if (!call_parser_is_needed(parts->parser.constraints)) {
+        return;
+    }
     parts->tokens_at =
         memory_grow(parts->tokens_at, &parts->token_capacity, parts->token_count + 1, sizeof offset);
     parts->tokens_at[parts->token_count++] = offset;
 }
 
-/* Cuts it before each token of the marker. What was settled as the answer proper ends the text so far. */
+/* Cuts it before each token of a marker. What was settled as the answer proper ends the text so far. */
 static void feed_parser(struct answer_parts *parts) {
     const char *answer = buffer_text(&parts->answer);
     size_t start = parts->length - parts->answer.length;
@@ -119,7 +127,9 @@ static void feed_parser(struct answer_parts *parts) {
 static void find_calls(struct answer_parts *parts, struct output *output) {
     struct call_parser *parser = &parts->parser;
     buffer_truncate(&parser->text, 0);
+    buffer_truncate(&parser->reasoning, 0);
     tool_calls_free(&parser->calls);
+    output->is_reasoning_token |= parser->in_reasoning;
     feed_parser(parts);
     bool is_done = parser->state == CALLS_DONE;
     bool has_calls = (is_done || output->finish != FINISH_NONE) && call_parser_finish(parser);
@@ -127,6 +137,8 @@ static void find_calls(struct answer_parts *parts, struct output *output) {
         output->finish = FINISH_TOOL_CALLS;
     }
     output->calls = parser->calls;
+    output->is_reasoning_token |= parser->in_reasoning;
+    buffer_append(&parts->reasoning, buffer_text(&parser->reasoning), parser->reasoning.length);
 }
 
 void answer_parts_feed(struct answer_parts *parts, struct output *output, const struct buffer *piece,
@@ -146,7 +158,7 @@ void answer_parts_feed(struct answer_parts *parts, struct output *output, const 
     }
 
     const struct buffer *text = &parts->answer;
-    if (parts->parser.constraints->form) {
+    if (call_parser_is_needed(parts->parser.constraints)) {
         find_calls(parts, output);
         text = &parts->parser.text;
     }

@@ -6,11 +6,13 @@
 #include "job/output.h"
 
 enum {
-    MAX_THINKING_HELD = 32
+    MAX_THINKING_SPACE = 25, /* before an opening */
+    MAX_THINKING_HELD = 64
 };
 
-/* Zeroed but for `phase`. */
+/* Zeroed but for the first two. */
 struct thinking {
+    const struct reasoning_form *form;
     enum thinking_phase phase;
     char held[MAX_THINKING_HELD]; /* what may become a marker, and white space before the first */
     size_t held_length;
@@ -19,11 +21,11 @@ struct thinking {
 
 struct answer_parts {
     struct thinking thinking;
-    struct call_parser parser; /* unused unless the constraints have a form */
+    struct call_parser parser;
     struct buffer reasoning;
     struct buffer answer;
     size_t length;     /* of all the pieces so far */
-    size_t *tokens_at; /* where in the text the form's first marker is a token, from the parser's place on */
+    size_t *tokens_at; /* where in the text a marker is a token, from the parser's place on */
     size_t token_count;
     size_t token_capacity;
 };
@@ -32,7 +34,7 @@ struct answer_parts {
 void answer_parts_init(struct answer_parts *parts, const struct constraints *constraints, int choice);
 void answer_parts_free(struct answer_parts *parts);
 
-/* Says that the form's first marker is a token at this offset in the text, which is yet to be fed. */
+/* Says that a marker is a token at this offset in the text, which is yet to be fed. */
 void answer_parts_note_token(struct answer_parts *parts, size_t offset);
 
 /* Fills the output's text, reasoning and calls with what `piece` settles; they are valid until the next call.

@@ -1,168 +1,21 @@
 #include "answer/call_parser.h"
 
 #include <ctype.h>
-#include <jansson.h>
 #include <string.h>
 
-#include "answer/call_forms.h"
 #include "base/memory.h"
-
-enum object_step {
-    OBJECT_GOES_ON,
-    OBJECT_AT_ARGUMENTS, /* the name is known, and the byte begins the arguments: the caller reads those */
-    OBJECT_ENDED,
-    OBJECT_MALFORMED,
-};
-
-static const struct {
-    const char *key;
-    enum member_kind kind;
-} MEMBERS[] = {
-    {"\"name\"", MEMBER_NAME},
-    {"\"arguments\"", MEMBER_ARGUMENTS},
-    {"\"parameters\"", MEMBER_ARGUMENTS},
-    {"\"type\"", MEMBER_OTHER},
-    {"\"id\"", MEMBER_OTHER},
-};
-
-static void nesting_add(struct nesting *nesting, char byte) {
-    if (nesting->in_string) {
-        nesting->in_string = nesting->escaped || byte != '"';
-        nesting->escaped = !nesting->escaped && byte == '\\';
-    } else {
-        nesting->in_string = byte == '"';
-        nesting->depth += (byte == '{' || byte == '[') - (byte == '}' || byte == ']');
-    }
-}
-
-/* Whether the byte would begin a marker, and so shows that the JSON was left unfinished. */
-static bool nesting_is_left(const struct nesting *nesting, char byte) {
-    return !nesting->in_string && (byte == '<' || byte == '`');
-}
-
-static bool end_key(struct call_object *object) {
-    const char *key = buffer_text(&object->piece);
-    for (size_t i = 0; i < COUNT_OF(MEMBERS); i++) {
-        if (strcmp(key, MEMBERS[i].key) == 0) {
-            object->member = MEMBERS[i].kind;
-            return true;
-        }
-    }
-    object->member = MEMBER_OTHER;
-    return key[0] == '"' && !object->known_keys_only;
-}
-
-static bool read_string(struct buffer *out, const struct buffer *json) {
-    json_t *string = json_loadb(buffer_text(json), json->length, JSON_DECODE_ANY, NULL);
-    bool is_string = json_is_string(string);
-    buffer_append_text(out, is_string ? json_string_value(string) : "");
-    json_decref(string);
-    return is_string;
-}
-
-static bool end_value(struct call_object *object) {
-    enum member_kind member = object->member;
-    object->member = MEMBER_UNREAD;
-    if (member == MEMBER_NAME) {
-        /* A grammar keeps text from passing for a call by the names as they are spelt. */
-        bool is_disguised = object->known_keys_only && strchr(buffer_text(&object->piece), '\\');
-        return object->name.length == 0 && !is_disguised && read_string(&object->name, &object->piece);
-    }
-    if (member != MEMBER_ARGUMENTS) {
-        return member == MEMBER_OTHER;
-    }
-    if (object->arguments.length > 0) {
-        return false;
-    }
-    if (buffer_text(&object->piece)[0] == '{') {
-        buffer_append(&object->arguments, object->piece.data, object->piece.length);
-        return true;
-    }
-    /* Some models write the arguments as OpenAI's API does: JSON in a string. */
-    return read_string(&object->arguments, &object->piece);
-}
-
-static enum object_step end_piece(struct call_object *object, char byte) {
-    bool well_formed =
-        byte == ':' ? object->member == MEMBER_UNREAD && end_key(object) : byte != ']' && end_value(object);
-    buffer_truncate(&object->piece, 0);
-    if (!well_formed) {
-        return OBJECT_MALFORMED;
-    }
-    return byte == '}' ? OBJECT_ENDED : OBJECT_GOES_ON;
-}
-
-static enum object_step call_object_add(struct call_object *object, char byte) {
-    struct nesting *nesting = &object->nesting;
-    bool at_top = nesting->depth <= 1 && !nesting->in_string;
-    if (at_top && isspace((unsigned char)byte)) {
-        return OBJECT_GOES_ON;
-    }
-    if (nesting->depth == 0) {
-        nesting_add(nesting, byte);
-        return byte == '{' ? OBJECT_GOES_ON : OBJECT_MALFORMED;
-    }
-    if (nesting_is_left(nesting, byte)) {
-        return OBJECT_MALFORMED;
-    }
-    if (at_top && byte && strchr(":,}]", byte)) {
-        return end_piece(object, byte);
-    }
-    if (byte == '{' && object->member == MEMBER_ARGUMENTS && object->piece.length == 0 &&
-        object->name.length > 0) {
-        object->member = MEMBER_OTHER;
-        return OBJECT_AT_ARGUMENTS;
-    }
-    nesting_add(nesting, byte);
-    buffer_append(&object->piece, &byte, 1);
-    return OBJECT_GOES_ON;
-}
-
-static void call_object_free(struct call_object *object) {
-    buffer_free(&object->piece);
-    buffer_free(&object->name);
-    buffer_free(&object->arguments);
-    *object = (struct call_object){0};
-}
+#include "protocol/json_text.h"
 
 enum {
     MAX_INFIX_BYTES = 96
-};
-
-/* The parser moves by whole characters, so that what it holds back never parts one. */
-struct character {
-    const char *bytes;
-    size_t length;
-    bool may_begin_marker;
-};
-
-enum match {
-    MATCH_NONE,
-    MATCH_PART,
-    MATCH_WHOLE,
 };
 
 static bool is_space(char byte) {
     return isspace((unsigned char)byte);
 }
 
-static enum match match(const char *seen, size_t length, const char *wanted) {
-    for (size_t at = 0; *wanted; wanted++) {
-        if (is_space(*wanted)) {
-            continue;
-        }
-        if (at == length) {
-            return MATCH_PART;
-        }
-        if (seen[at++] != *wanted) {
-            return MATCH_NONE;
-        }
-    }
-    return MATCH_WHOLE;
-}
-
-static enum match has_seen(const struct call_parser *parser, const char *wanted) {
-    return match(parser->seen.data, parser->seen.length, wanted);
+static enum pattern_match has_seen(const struct call_parser *parser, const char *pattern) {
+    return pattern_match(pattern, buffer_text(&parser->seen), parser->seen.length);
 }
 
 static bool hold(struct call_parser *parser, struct character next) {
@@ -172,7 +25,7 @@ static bool hold(struct call_parser *parser, struct character next) {
 
 static void see(struct call_parser *parser, struct character next) {
     if (parser->seen.length == 0) {
-        parser->seen_is_marked = next.may_begin_marker;
+        parser->seen_is_marked = next.at_token;
     }
     buffer_append(&parser->seen, next.bytes, is_space(*next.bytes) ? 0 : next.length);
 }
@@ -182,10 +35,18 @@ static void enter(struct call_parser *parser, enum call_state state) {
     buffer_truncate(&parser->seen, 0);
 }
 
-static void release(struct call_parser *parser) {
-    buffer_append(&parser->text, buffer_text(&parser->held), parser->held.length);
+/* What is held belongs to the form. Returns true, since so does the next character. */
+static bool drop_and_enter(struct call_parser *parser, enum call_state state) {
     buffer_truncate(&parser->held, 0);
-    parser->in_prose = true;
+    enter(parser, state);
+    return true;
+}
+
+static void release(struct call_parser *parser) {
+    buffer_append(parser->in_reasoning ? &parser->reasoning : &parser->text, buffer_text(&parser->held),
+                  parser->held.length);
+    buffer_truncate(&parser->held, 0);
+    parser->in_prose = parser->past_header = true;
 }
 
 static bool holds_only_space(const struct call_parser *parser) {
@@ -201,21 +62,27 @@ static bool give_up(struct call_parser *parser) {
     return false;
 }
 
+/* ---- A call's beginning and end. ---- */
+
 static void begin_call(struct call_parser *parser, bool bare) {
+    const struct call_members *members = parser->constraints->form->members;
     call_object_free(&parser->object);
-    parser->object.known_keys_only = bare;
+    parser->object = (struct call_object){.members = members, .known_keys_only = bare};
     parser->announced = false;
-    enter(parser, parser->constraints->form->key ? CALLS_IN_OBJECT : CALLS_IN_NAME);
+    parser->key_count = 0;
+    enter(parser, members ? CALLS_IN_OBJECT : CALLS_IN_NAME);
 }
 
-static void end_closing(struct call_parser *parser) {
-    buffer_truncate(&parser->held, 0);
-    enter(parser, parser->constraints->one_call ? CALLS_DONE : CALLS_BETWEEN);
+static bool end_closing(struct call_parser *parser) {
+    const struct constraints *constraints = parser->constraints;
+    parser->past_header = false;
+    enum call_state between = constraints->form->in_header ? CALLS_IN_TEXT : CALLS_BETWEEN;
+    return drop_and_enter(parser, constraints->one_call ? CALLS_DONE : between);
 }
 
 static void end_call(struct call_parser *parser) {
-    buffer_truncate(&parser->held, 0);
-    enter(parser, CALLS_IN_CLOSING);
+    parser->in_arguments = false;
+    drop_and_enter(parser, CALLS_IN_CLOSING);
     if (!*parser->constraints->form->closing) {
         end_closing(parser);
     }
@@ -231,42 +98,114 @@ static bool announce(struct call_parser *parser) {
     tool_calls_make_id(id, key, sizeof key);
     tool_calls_begin(&parser->calls, parser->call_count++, id, name->data);
     buffer_truncate(&parser->held, 0);
-    parser->announced = true;
+    parser->announced = parser->in_arguments = true;
     parser->in_prose = false;
     return true;
 }
 
+static void pass_on(struct call_parser *parser, const char *json, size_t length) {
+    if (length > 0) {
+        tool_calls_extend(&parser->calls, parser->call_count - 1, json, length);
+    }
+}
+
+static void pass_on_scratch(struct call_parser *parser) {
+    pass_on(parser, parser->json.data, parser->json.length);
+    buffer_truncate(&parser->json, 0);
+}
+
 static bool begin_arguments(struct call_parser *parser) {
+    const struct call_form *form = parser->constraints->form;
     if (!announce(parser)) {
         return give_up(parser);
     }
-    parser->arguments = (struct nesting){0};
-    enter(parser, CALLS_IN_ARGUMENTS);
+    parser->nesting = (struct nesting){0};
+    literal_free(&parser->literal);
+    parser->literal.raw_quote = form->quote;
+    enter(parser, form->syntax == ARGUMENTS_JSON ? CALLS_IN_JSON : CALLS_IN_LITERAL);
     return false;
 }
 
-static bool read_text(struct call_parser *parser, struct character next) {
+/* ---- Text, and what interrupts it. ---- */
+
+static bool may_call(const struct call_parser *parser) {
+    const struct constraints *constraints = parser->constraints;
+    return constraints->form && !parser->in_reasoning && !(constraints->calls_or_text && parser->in_prose) &&
+           !(constraints->one_call && parser->call_count);
+}
+
+/* `next` has been seen, and is not yet held. */
+static enum pattern_match has_seen_opening(struct call_parser *parser, struct character next) {
     const struct constraints *constraints = parser->constraints;
     const struct call_form *form = constraints->form;
-    bool may_call =
-        !(constraints->calls_or_text && parser->in_prose) && !(constraints->one_call && parser->call_count);
-    const char *awaited = form->markers[0] + parser->seen.length;
-    bool may_mark = may_call && (parser->seen.length > 0 || next.may_begin_marker);
-    if (may_mark && strncmp(awaited, next.bytes, next.length) == 0) {
-        see(parser, next);
-        if (has_seen(parser, form->opening) == MATCH_WHOLE) {
-            begin_call(parser, false);
-        } else if (!awaited[next.length]) {
-            parser->state = CALLS_IN_OPENING;
+    if (!may_call(parser) || (constraints->marker_is_token && !parser->seen_is_marked) ||
+        (form->in_header && parser->past_header)) {
+        return PATTERN_NONE;
+    }
+    enum pattern_match match = has_seen(parser, form->opening);
+    if (match != PATTERN_WHOLE || form->in_header) {
+        return match;
+    }
+    /* A grammar keeps text from passing for a call by the marker as it is spelt, with no space in it. */
+    hold(parser, next);
+    bool has_marker = strstr(parser->held.data, form->markers[0]);
+    buffer_truncate(&parser->held, parser->held.length - next.length);
+    return has_marker ? PATTERN_WHOLE : PATTERN_NONE;
+}
+
+/* Acts on framing that is whole. */
+static enum pattern_match read_framing(struct call_parser *parser) {
+    const struct reasoning_form *form = reasoning_form_of(parser->constraints);
+    bool is_marked = parser->seen_is_marked || !parser->constraints->framing_is_token;
+    const struct {
+        const char *pattern;
+        bool may_come;
+        bool ends_header;
+        bool begins_reasoning;
+    } parts[] = {
+        {form->opening, !parser->past_header && form->boundary, true, true},
+        {form->closing, is_marked && parser->in_reasoning},
+        {form->boundary, is_marked},
+        {form->text_opening, !parser->past_header, true},
+        {form->text_closing, is_marked},
+    };
+    enum pattern_match best = PATTERN_NONE;
+    for (size_t i = 0; i < COUNT_OF(parts) && best != PATTERN_WHOLE; i++) {
+        enum pattern_match match = parts[i].may_come ? has_seen(parser, parts[i].pattern) : PATTERN_NONE;
+        best = MAX(best, match);
+        if (match == PATTERN_WHOLE) {
+            parser->past_header = parts[i].ends_header;
+            parser->in_prose = parser->in_reasoning = parts[i].begins_reasoning;
         }
-        return hold(parser, next);
     }
-    if (parser->seen.length > 0) {
-        return give_up(parser);
-    }
-    if (may_call && !parser->in_prose && form->bare_after && *next.bytes == '{') {
+    return best;
+}
+
+static bool read_text(struct call_parser *parser, struct character next) {
+    bool is_first = parser->seen.length == 0;
+    if (is_first && *next.bytes == '{' && !parser->in_prose && may_call(parser) &&
+        parser->constraints->form->bare) {
         begin_call(parser, true);
         return false;
+    }
+    see(parser, next);
+    if (parser->seen.length > 0) {
+        enum pattern_match opening = has_seen_opening(parser, next);
+        if (opening == PATTERN_WHOLE) {
+            begin_call(parser, false);
+            return hold(parser, next);
+        }
+        enum pattern_match framing = read_framing(parser);
+        if (framing == PATTERN_WHOLE) {
+            return drop_and_enter(parser, CALLS_IN_TEXT);
+        }
+        if (opening == PATTERN_PART || framing == PATTERN_PART) {
+            return hold(parser, next);
+        }
+        if (!is_first) {
+            return give_up(parser);
+        }
+        enter(parser, CALLS_IN_TEXT);
     }
     hold(parser, next);
     if (parser->in_prose || !is_space(*next.bytes)) {
@@ -275,14 +214,7 @@ static bool read_text(struct call_parser *parser, struct character next) {
     return true;
 }
 
-static bool read_opening(struct call_parser *parser, struct character next) {
-    see(parser, next);
-    enum match opening = has_seen(parser, parser->constraints->form->opening);
-    if (opening == MATCH_WHOLE) {
-        begin_call(parser, false);
-    }
-    return opening == MATCH_NONE ? give_up(parser) : hold(parser, next);
-}
+/* ---- The name. ---- */
 
 /* A call whose arguments came before its name, or as a string, or not at all, is passed on whole. */
 static bool end_object(struct call_parser *parser) {
@@ -292,7 +224,7 @@ static bool end_object(struct call_parser *parser) {
             return give_up(parser);
         }
         const char *json = arguments->length > 0 ? arguments->data : "{}";
-        tool_calls_extend(&parser->calls, parser->call_count - 1, json, strlen(json));
+        pass_on(parser, json, strlen(json));
     }
     end_call(parser);
     return true;
@@ -321,104 +253,225 @@ static bool read_object(struct call_parser *parser, struct character next) {
 }
 
 static bool read_name(struct call_parser *parser, struct character next) {
+    const struct call_form *form = parser->constraints->form;
     struct buffer *name = &parser->object.name;
     if (*next.bytes && strchr(TOOL_NAME_CHARACTERS, *next.bytes)) {
         buffer_append(name, next.bytes, next.length);
-    } else if (name->length > 0 || !is_space(*next.bytes)) {
-        enter(parser, CALLS_IN_INFIX);
-        return false;
+        return hold(parser, next);
     }
-    return hold(parser, next);
+    if (name->length == 0 && is_space(*next.bytes)) {
+        return hold(parser, next);
+    }
+    enter(parser, form->syntax == ARGUMENTS_TAGGED && !*form->infix ? CALLS_BETWEEN_TAGS : CALLS_IN_INFIX);
+    /* An infix may begin with what a name could have, as in NAME:0. */
+    const char *infix = *form->infix ? strrchr(buffer_text(name), *form->infix) : NULL;
+    if (infix) {
+        buffer_append_text(&parser->seen, infix);
+        buffer_truncate(name, infix - name->data);
+    }
+    return false;
 }
 
-/* Models leave the infix out, or put an id of their own before it. */
-static bool read_infix(struct call_parser *parser, struct character next) {
-    const struct buffer *seen = &parser->seen;
-    if (*next.bytes != '{') {
-        see(parser, next);
-        return seen->length > MAX_INFIX_BYTES ? give_up(parser) : hold(parser, next);
-    }
-    bool found = seen->length == 0;
-    for (size_t at = 0; at < seen->length; at++) {
-        const char *infix = parser->constraints->form->infix;
-        size_t rest = seen->length - at;
-        found |= match(seen->data + at, rest, infix) == MATCH_WHOLE &&
-                 match(seen->data + at, rest - 1, infix) == MATCH_PART;
-    }
-    return found ? begin_arguments(parser) : give_up(parser);
-}
-
-static bool read_arguments(struct call_parser *parser, struct character next) {
-    if (nesting_is_left(&parser->arguments, *next.bytes)) {
-        end_call(parser);
-        return false;
-    }
-    nesting_add(&parser->arguments, *next.bytes);
-    tool_calls_extend(&parser->calls, parser->call_count - 1, next.bytes, next.length);
-    if (parser->arguments.depth == 0 && parser->constraints->form->key) {
-        enter(parser, CALLS_IN_OBJECT);
-    } else if (parser->arguments.depth == 0) {
-        end_call(parser);
-    }
-    return true;
-}
-
-static enum match has_seen_separator(const struct call_parser *parser) {
+/* Before JSON, models leave the infix out, or put words of their own before it. */
+static bool ends_with_infix(const struct call_parser *parser) {
     const struct call_form *form = parser->constraints->form;
-    bool is_spelt = parser->seen.length > 0 && !parser->seen_is_marked;
-    return is_spelt && strstr(form->separator, form->markers[0]) ? MATCH_NONE
-                                                                 : has_seen(parser, form->separator);
+    const struct buffer *seen = &parser->seen;
+    bool found = seen->length == 0 && !form->in_header;
+    for (size_t at = 0; at < seen->length; at++) {
+        found |= pattern_match(form->infix, seen->data + at, seen->length - at) == PATTERN_WHOLE;
+    }
+    return found;
+}
+
+static bool read_infix(struct call_parser *parser, struct character next) {
+    const struct call_form *form = parser->constraints->form;
+    if (form->syntax == ARGUMENTS_TAGGED) {
+        see(parser, next);
+        enum pattern_match infix = has_seen(parser, form->infix);
+        if (infix == PATTERN_WHOLE) {
+            enter(parser, CALLS_BETWEEN_TAGS);
+        }
+        return infix == PATTERN_NONE ? give_up(parser) : hold(parser, next);
+    }
+    if (*next.bytes == (form->syntax == ARGUMENTS_PYTHON ? '(' : '{')) {
+        return ends_with_infix(parser) ? begin_arguments(parser) : give_up(parser);
+    }
+    see(parser, next);
+    return parser->seen.length > (*form->infix ? MAX_INFIX_BYTES : 0) ? give_up(parser) : hold(parser, next);
+}
+
+/* ---- What follows a call. ---- */
+
+static enum pattern_match has_seen_separator(const struct call_parser *parser) {
+    const struct call_form *form = parser->constraints->form;
+    bool is_spelt = parser->seen.length > 0 && parser->constraints->marker_is_token && !parser->seen_is_marked;
+    return form->in_header || (is_spelt && strstr(form->separator, form->markers[0]))
+               ? PATTERN_NONE
+               : has_seen(parser, form->separator);
+}
+
+/* `next` has been seen. */
+static bool judge_closing(struct call_parser *parser, struct character next) {
+    enum pattern_match closing = has_seen(parser, parser->constraints->form->closing);
+    if (closing == PATTERN_WHOLE) {
+        return end_closing(parser);
+    }
+    if (closing == PATTERN_NONE && has_seen_separator(parser) == PATTERN_PART) {
+        /* The closing is missing, and the next call begins. */
+        parser->state = CALLS_BETWEEN;
+        return parser->constraints->one_call ? end_closing(parser) : hold(parser, next);
+    }
+    return closing == PATTERN_NONE ? give_up(parser) : hold(parser, next);
 }
 
 static bool read_closing(struct call_parser *parser, struct character next) {
     see(parser, next);
-    enum match closing = has_seen(parser, parser->constraints->form->closing);
-    if (closing == MATCH_WHOLE) {
-        end_closing(parser);
-        return true;
-    }
-    if (closing == MATCH_NONE && has_seen_separator(parser) == MATCH_PART) {
-        /* The closing is missing, and the next call begins. */
-        parser->state = CALLS_BETWEEN;
-        if (parser->constraints->one_call) {
-            end_closing(parser);
-            return true;
-        }
-        return hold(parser, next);
-    }
-    return closing == MATCH_NONE ? give_up(parser) : hold(parser, next);
+    return judge_closing(parser, next);
 }
 
 static bool read_between(struct call_parser *parser, struct character next) {
     const struct call_form *form = parser->constraints->form;
     see(parser, next);
-    enum match separator = has_seen_separator(parser);
-    enum match ending = *form->ending ? has_seen(parser, form->ending) : MATCH_NONE;
-    if (ending == MATCH_WHOLE) {
-        buffer_truncate(&parser->held, 0);
-        enter(parser, CALLS_IN_TEXT);
-        return true;
+    if (parser->seen.length == 0) {
+        return hold(parser, next);
     }
-    if (separator == MATCH_WHOLE) {
-        begin_call(parser, form->bare_after != NULL);
+    enum pattern_match separator = has_seen_separator(parser);
+    enum pattern_match ending = has_seen(parser, form->ending);
+    if (ending == PATTERN_WHOLE) {
+        return drop_and_enter(parser, CALLS_IN_TEXT);
     }
-    return separator == MATCH_NONE && ending == MATCH_NONE ? give_up(parser) : hold(parser, next);
+    if (ending == PATTERN_NONE && parser->seen.length == next.length && pattern_is_blank(form->separator)) {
+        begin_call(parser, false);
+        return false;
+    }
+    if (separator == PATTERN_WHOLE) {
+        begin_call(parser, form->bare);
+    }
+    return separator == PATTERN_NONE && ending == PATTERN_NONE ? give_up(parser) : hold(parser, next);
+}
+
+/* ---- The arguments. ---- */
+
+static bool read_json(struct call_parser *parser, struct character next) {
+    if (nesting_is_left(&parser->nesting, *next.bytes)) {
+        end_call(parser);
+        return false;
+    }
+    nesting_add(&parser->nesting, *next.bytes);
+    pass_on(parser, next.bytes, next.length);
+    if (parser->nesting.depth == 0 && parser->constraints->form->members) {
+        parser->in_arguments = false;
+        enter(parser, CALLS_IN_OBJECT);
+    } else if (parser->nesting.depth == 0) {
+        end_call(parser);
+    }
+    return true;
+}
+
+static bool read_literal(struct call_parser *parser, struct character next) {
+    literal_add(&parser->literal, &parser->json, next);
+    pass_on_scratch(parser);
+    enum literal_state state = parser->literal.state;
+    if (state == LITERAL_ENDED || state == LITERAL_MALFORMED) {
+        end_call(parser);
+    }
+    return state != LITERAL_MALFORMED;
+}
+
+static void end_tags(struct call_parser *parser) {
+    pass_on(parser, "}", 1);
+    parser->in_arguments = false;
+    parser->state = CALLS_IN_CLOSING;
+}
+
+static bool read_between_tags(struct call_parser *parser, struct character next) {
+    const struct call_form *form = parser->constraints->form;
+    see(parser, next);
+    enum pattern_match opening = has_seen(parser, form->tags.opening);
+    if (opening == PATTERN_PART) {
+        return hold(parser, next);
+    }
+    if (!parser->announced) {
+        if ((opening == PATTERN_NONE && has_seen(parser, form->closing) == PATTERN_NONE) || !announce(parser)) {
+            return give_up(parser);
+        }
+        pass_on(parser, "{", 1);
+    }
+    if (opening == PATTERN_NONE) {
+        end_tags(parser);
+        return judge_closing(parser, next);
+    }
+    buffer_truncate(&parser->key, 0);
+    enter(parser, CALLS_IN_KEY);
+    return hold(parser, next);
+}
+
+static bool read_key(struct call_parser *parser, struct character next) {
+    if (*next.bytes == *parser->constraints->form->tags.infix || *next.bytes == '\n') {
+        enter(parser, CALLS_AFTER_KEY);
+        return false;
+    }
+    buffer_append(&parser->key, next.bytes, next.length);
+    return hold(parser, next);
+}
+
+static bool begin_value(struct call_parser *parser, enum value_type types) {
+    const char *infix = parser->constraints->form->tags.infix;
+    buffer_append_text(&parser->json, parser->key_count++ > 0 ? ", " : "");
+    json_text_append_string(&parser->json, buffer_text(&parser->key), parser->key.length);
+    buffer_append_text(&parser->json, ": ");
+    pass_on_scratch(parser);
+    tagged_value_begin(&parser->value, types, infix[strlen(infix) - 1] == '\n');
+    return drop_and_enter(parser, CALLS_IN_VALUE);
+}
+
+static bool read_after_key(struct call_parser *parser, struct character next) {
+    const struct argument_tags *tags = &parser->constraints->form->tags;
+    see(parser, next);
+    enum pattern_match string = has_seen(parser, tags->string_infix);
+    enum pattern_match other = has_seen(parser, tags->infix);
+    if (string == PATTERN_WHOLE || (other == PATTERN_WHOLE && tags->string_infix)) {
+        return begin_value(parser, string == PATTERN_WHOLE ? TYPE_STRING : TYPE_ANY & ~TYPE_STRING);
+    }
+    if (other == PATTERN_WHOLE) {
+        const json_t *schema = json_object_get(parser->constraints->parameters, parser->object.name.data);
+        return begin_value(parser, schema_member_types(schema, buffer_text(&parser->key), parser->key.length));
+    }
+    if (string == PATTERN_NONE && other == PATTERN_NONE) {
+        end_tags(parser);
+        return give_up(parser);
+    }
+    return hold(parser, next);
+}
+
+static bool read_value(struct call_parser *parser, struct character next) {
+    if (tagged_value_add(&parser->value, &parser->json, parser->constraints->form->tags.closing, next)) {
+        enter(parser, CALLS_BETWEEN_TAGS);
+    }
+    pass_on_scratch(parser);
+    return true;
 }
 
 /* With false the state has changed, and the character is still to be read. */
 static bool (*const READERS[])(struct call_parser *parser, struct character next) = {
-    [CALLS_IN_TEXT] = read_text,       [CALLS_IN_OPENING] = read_opening,
-    [CALLS_IN_OBJECT] = read_object,   [CALLS_IN_NAME] = read_name,
-    [CALLS_IN_INFIX] = read_infix,     [CALLS_IN_ARGUMENTS] = read_arguments,
-    [CALLS_IN_CLOSING] = read_closing, [CALLS_BETWEEN] = read_between,
+    [CALLS_IN_TEXT] = read_text,
+    [CALLS_IN_OBJECT] = read_object,
+    [CALLS_IN_NAME] = read_name,
+    [CALLS_IN_INFIX] = read_infix,
+    [CALLS_IN_JSON] = read_json,
+    [CALLS_IN_LITERAL] = read_literal,
+    [CALLS_BETWEEN_TAGS] = read_between_tags,
+    [CALLS_IN_KEY] = read_key,
+    [CALLS_AFTER_KEY] = read_after_key,
+    [CALLS_IN_VALUE] = read_value,
+    [CALLS_IN_CLOSING] = read_closing,
+    [CALLS_BETWEEN] = read_between,
 };
 
 void call_parser_feed(struct call_parser *parser, const char *piece, size_t length, bool at_token) {
     for (size_t at = 0; at < length && parser->state != CALLS_DONE;) {
-        struct character next = {piece + at, 1, !parser->needs_token || (at_token && at == 0)};
-        while (at + next.length < length && (next.bytes[next.length] & 0xC0) == 0x80) {
-            next.length++;
-        }
+        struct character next = character_at(piece + at, length - at);
+        next.at_token = at_token && at == 0;
         at += READERS[parser->state](parser, next) ? next.length : 0;
         if (parser->held.length > MAX_CALL_HELD_BYTES) {
             release(parser);
@@ -428,6 +481,10 @@ void call_parser_feed(struct call_parser *parser, const char *piece, size_t leng
 }
 
 bool call_parser_finish(struct call_parser *parser) {
+    if (parser->state == CALLS_IN_VALUE) {
+        tagged_value_cut(&parser->value, &parser->json);
+        pass_on_scratch(parser);
+    }
     if (parser->call_count == 0 || !holds_only_space(parser)) {
         release(parser);
     }
@@ -435,13 +492,18 @@ bool call_parser_finish(struct call_parser *parser) {
 }
 
 bool call_parser_has_whole_calls(const struct call_parser *parser) {
-    return parser->call_count > 0 && parser->state != CALLS_IN_ARGUMENTS;
+    return parser->call_count > 0 && !parser->in_arguments;
 }
 
 void call_parser_free(struct call_parser *parser) {
     buffer_free(&parser->held);
     buffer_free(&parser->seen);
+    buffer_free(&parser->key);
+    buffer_free(&parser->json);
     buffer_free(&parser->text);
+    buffer_free(&parser->reasoning);
     call_object_free(&parser->object);
+    literal_free(&parser->literal);
+    tagged_value_free(&parser->value);
     tool_calls_free(&parser->calls);
 }

@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+#include "answer/reasoning_forms.h"
 #include "base/memory.h"
 #include "grammar/grammar.h"
 
@@ -19,8 +20,14 @@ struct output_matcher {
     const struct stopping *stopping;
     struct grammar_matcher *grammar;
     int vocabulary_size;
-    int32_t think_token; /* or -1, like the next */
-    int32_t gap_tokens[COUNT_OF(GAPS)];
+    struct grammar *compiled;
+
+    /* An opening may begin as the grammar's text does, so both are followed until one of them is left. */
+    struct tokens opening;
+    size_t opened;     /* how many of its tokens have come */
+    bool only_opening; /* the grammar has refused one of those */
+
+    int32_t gap_tokens[COUNT_OF(GAPS)]; /* or -1 */
     int gap_newlines;
     int length; /* of the answer, in tokens */
     bool is_filled;
@@ -36,6 +43,20 @@ static int32_t find_gap_token(const struct tokenizer *tokenizer, size_t gap) {
     return is_newlines ? token : -1;
 }
 
+/* There is none unless a marker's token sets it apart from text. */
+static void find_opening(struct tokens *opening, const struct reasoning_form *form,
+                         const struct tokenizer *tokenizer) {
+    int32_t whole = tokenizer_find(tokenizer, form->opening);
+    if (whole >= 0) {
+        tokens_push(opening, whole);
+    } else if (form->markers[1] && strcmp(form->markers[1], form->opening) != 0 &&
+               tokenizer_find(tokenizer, form->markers[1]) >= 0) {
+        const char *text = reasoning_form_prefill(form);
+        const struct encoding encoding = {.text = text, .length = strcspn(text, "\n")};
+        opening->count = tokenizer_encode(tokenizer, opening, &encoding, &(struct error){0}) ? opening->count : 0;
+    }
+}
+
 struct output_matcher *output_matcher_new(const struct job *job, const struct tokenizer *tokenizer,
                                           int vocabulary_size) {
     struct output_matcher *matcher =
@@ -43,7 +64,10 @@ struct output_matcher *output_matcher_new(const struct job *job, const struct to
     matcher->stopping = &job->stopping;
     matcher->grammar = grammar_matcher_new(job->constraints.grammar);
     matcher->vocabulary_size = vocabulary_size;
-    matcher->think_token = tokenizer_find(tokenizer, THINK_OPEN);
+    matcher->compiled = job->constraints.grammar;
+    if (job->constraints.thinking == THINKING_POSSIBLE) {
+        find_opening(&matcher->opening, reasoning_form_of(&job->constraints), tokenizer);
+    }
     for (size_t i = 0; i < COUNT_OF(GAPS); i++) {
         matcher->gap_tokens[i] = find_gap_token(tokenizer, i);
     }
@@ -53,6 +77,7 @@ struct output_matcher *output_matcher_new(const struct job *job, const struct to
 void output_matcher_free(struct output_matcher *matcher) {
     if (matcher) {
         grammar_matcher_free(matcher->grammar);
+        tokens_free(&matcher->opening);
         free(matcher);
     }
 }
@@ -84,11 +109,23 @@ static bool end_tokens_end(struct output_matcher *matcher) {
                                                 : stop_tokens_end(matcher);
 }
 
+/* The token that would go on with the opening, or -1. */
+static int32_t next_of_opening(const struct output_matcher *matcher, enum thinking_phase phase) {
+    bool may_open = phase == THINKING_POSSIBLE && matcher->opened < matcher->opening.count;
+    return may_open ? matcher->opening.ids[matcher->opened] : -1;
+}
+
 /* Where a stop token cannot end the answer it is text like any other: the grammar may have no other way. */
 static void fill(struct output_matcher *matcher, enum thinking_phase phase) {
     const struct stopping *stopping = matcher->stopping;
+    size_t mask_bytes = howmany(matcher->vocabulary_size, 32) * sizeof *matcher->allowed;
+    if (matcher->only_opening && next_of_opening(matcher, phase) >= 0) {
+        memset(matcher->allowed, 0, mask_bytes);
+        set(matcher, next_of_opening(matcher, phase), true);
+        return;
+    }
     if (thinking_is_open(phase)) {
-        memset(matcher->allowed, 0xFF, howmany(matcher->vocabulary_size, 32) * sizeof *matcher->allowed);
+        memset(matcher->allowed, 0xFF, mask_bytes);
         set_all(matcher, &stopping->end_tokens, false);
         return;
     }
@@ -97,9 +134,7 @@ static void fill(struct output_matcher *matcher, enum thinking_phase phase) {
     if (stopping->stop_tokens.count > 0 && stop_tokens_end(matcher)) {
         set_all(matcher, &stopping->stop_tokens, true);
     }
-    if (phase == THINKING_POSSIBLE) {
-        set(matcher, matcher->think_token, true);
-    }
+    set(matcher, next_of_opening(matcher, phase), true);
     for (size_t i = 0; phase == THINKING_CLOSED && i < COUNT_OF(GAPS); i++) {
         if (gap_fits(matcher, i)) {
             set(matcher, matcher->gap_tokens[i], true);
@@ -125,10 +160,25 @@ static bool accept_gap(struct output_matcher *matcher, int32_t token) {
     return false;
 }
 
+static void accept_opening(struct output_matcher *matcher, int32_t token) {
+    if (++matcher->opened < matcher->opening.count) {
+        matcher->only_opening = matcher->only_opening || !grammar_matcher_accept(matcher->grammar, token);
+    } else if (matcher->opened > 1) {
+        grammar_matcher_free(matcher->grammar);
+        matcher->grammar = grammar_matcher_new(matcher->compiled);
+    }
+}
+
 static enum match_verdict judge(struct output_matcher *matcher, enum thinking_phase phase, int32_t token) {
-    if (thinking_is_open(phase) || (phase == THINKING_POSSIBLE && token == matcher->think_token) ||
-        (phase == THINKING_CLOSED && accept_gap(matcher, token))) {
+    if (thinking_is_open(phase) || (phase == THINKING_CLOSED && accept_gap(matcher, token))) {
         return MATCH_REASONING;
+    }
+    if (token == next_of_opening(matcher, phase)) {
+        accept_opening(matcher, token);
+        return MATCH_REASONING;
+    }
+    if (matcher->only_opening && phase == THINKING_POSSIBLE) {
+        return MATCH_REFUSED;
     }
     if ((stopping_is_end(matcher->stopping, token) && end_tokens_end(matcher)) ||
         (stopping_is_stop(matcher->stopping, token) && stop_tokens_end(matcher))) {

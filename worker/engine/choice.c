@@ -7,21 +7,14 @@
 #include "base/memory.h"
 #include "engine/named_adapters.h"
 
-static void add_marker(struct choice_rules *rules, const char *spelling, bool opens_calls) {
-    int32_t token = tokenizer_find(rules->tokenizer, spelling);
-    if (token >= 0) {
-        rules->markers[rules->marker_count++] = (struct marker_token){token, spelling, opens_calls};
-    }
-}
-
 static void find_markers(struct choice_rules *rules) {
-    const struct constraints *constraints = &rules->job->constraints;
-    if (constraints->thinking != THINKING_NONE) {
-        add_marker(rules, THINK_OPEN, false);
-        add_marker(rules, THINK_CLOSE, false);
-    }
-    for (size_t i = 0; constraints->form && constraints->form->markers[i]; i++) {
-        add_marker(rules, constraints->form->markers[i], i == 0);
+    const char *markers[2 * MAX_FORM_MARKERS + 1];
+    constraints_list_markers(markers, &rules->job->constraints);
+    for (const char **marker = markers; *marker; marker++) {
+        int32_t token = tokenizer_find(rules->tokenizer, *marker);
+        if (token >= 0) {
+            rules->markers[rules->marker_count++] = (struct marker_token){token, *marker};
+        }
     }
 }
 
@@ -186,9 +179,7 @@ static size_t decode(struct choice *choice, int32_t token) {
     for (int i = 0; i < rules->marker_count; i++) {
         if (rules->markers[i].token == token) {
             detokenizer_finish(choice->detokenizer, &choice->decoded);
-            if (rules->markers[i].opens_calls) {
-                answer_parts_note_token(&choice->parts, choice->decoded_length + choice->decoded.length);
-            }
+            answer_parts_note_token(&choice->parts, choice->decoded_length + choice->decoded.length);
             buffer_append_text(&choice->decoded, rules->markers[i].spelling);
             return 0;
         }

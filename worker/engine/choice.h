@@ -16,7 +16,6 @@
 struct marker_token {
     int32_t token;
     const char *spelling;
-    bool opens_calls;
 };
 
 /* What the choices of a job share. It borrows the job and the tokenizer. */
@@ -29,7 +28,7 @@ struct choice_rules {
     struct stop_strings content_stops;
     struct adjustments first_adjustments;
     struct token_masks masks;
-    struct marker_token markers[MAX_FORM_MARKERS + 2]; /* the form's, and the two of reasoning */
+    struct marker_token markers[2 * MAX_FORM_MARKERS]; /* of reasoning, and of calls */
     int marker_count;
     struct token_budget *token_budget; /* for the job's sequences; NULL unless the caller sets it */
 };

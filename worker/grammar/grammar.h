@@ -12,6 +12,18 @@
  *   {"sequence": [SOURCE, ...]}
  *   {"any_of": [SOURCE, ...]}
  *   {"repeat": SOURCE, "min": 1, "max": 3}      "min" is 0 and "max" is no limit, unless given
+ *   {"notation": NOTATION, "in": SOURCE}        at most once. Within it there may be:
+ *   {"arguments": SCHEMA}           an object that fits, in that notation, with no whitespace around it
+ *
+ * A notation says how it differs from JSON:
+ *
+ *   "python": true                  True, False, None and 'strings' may be written too
+ *   "sorts_keys": true              properties come in the order of the alphabet
+ *   "quote": SOURCE                 strings stand between these, with no escapes, and keys are bare
+ *   "open", "comma", "close", "infix": SOURCE   the outermost object's punctuation. Its keys are bare.
+ *   "before_key", "after_value": SOURCE         with "bare_string": the rest of it. Its strings are bare.
+ *   "string_infix": SOURCE          stands before such a string, which otherwise spells no other value
+ *   "bare_key", "bare_string": REGEX            what those may be
  *
  * docs/grammars.md says what is enforced, what is refused, and the limits. */
 #pragma once
@@ -36,8 +48,8 @@ struct grammar *grammar_compile(struct grammar_cache *cache, const json_t *sourc
 /* The grammar, with a reference, if it is compiled already; else NULL. It never waits for a compilation. */
 struct grammar *grammar_find(struct grammar_cache *cache, const json_t *source);
 
-/* Whether a schema would compile. Adds the work that it took to `steps`, at a few nanoseconds each. */
-bool grammar_check_schema(json_t *schema, int64_t *steps, struct error *error);
+/* Whether a source would compile. Adds the work that it took to `steps`, at a few nanoseconds each. */
+bool grammar_check(const json_t *source, int64_t *steps, struct error *error);
 
 /* Count references, on any thread. Both take NULL. */
 struct grammar *grammar_retain(struct grammar *grammar);

@@ -13,6 +13,7 @@ struct builder {
     struct compilation *compilation;
     struct rules *rules;
     struct schema_compiler *schemas;
+    struct schema_compiler *arguments; /* NULL until there is a notation */
     int token_count;
     int depth;
     const json_t *source; /* whose form is being built; a nested one replaces it */
@@ -27,6 +28,49 @@ static int32_t malformed(struct builder *builder, const char *form, const char *
 
 static int32_t build_schema(struct builder *builder, json_t *value) {
     return RULES_SEQUENCE(builder->rules, WHITESPACE, schema_compile(builder->schemas, value));
+}
+
+static int32_t build_arguments(struct builder *builder, json_t *value) {
+    return builder->arguments ? schema_compile(builder->arguments, value)
+                              : malformed(builder, "arguments", "in a notation");
+}
+
+static int32_t build_part(struct builder *builder, const json_t *notation, const char *name) {
+    const json_t *source = json_object_get(notation, name);
+    return source ? build(builder, source) : NO_TEXT;
+}
+
+static int32_t build_notation(struct builder *builder, json_t *value) {
+    const json_t *inside = json_object_get(builder->source, "in");
+    struct notation notation = {
+        .python = json_is_true(json_object_get(value, "python")),
+        .sorts_keys = json_is_true(json_object_get(value, "sorts_keys")),
+        .bare_key = json_string_value(json_object_get(value, "bare_key")),
+        .bare_string = json_string_value(json_object_get(value, "bare_string")),
+    };
+    const struct {
+        const char *name;
+        int32_t *rule;
+    } parts[] = {
+        {"quote", &notation.quote},
+        {"open", &notation.braces[0]},
+        {"close", &notation.braces[1]},
+        {"comma", &notation.comma},
+        {"before_key", &notation.before_key},
+        {"infix", &notation.infix},
+        {"string_infix", &notation.string_infix},
+        {"after_value", &notation.after_value},
+    };
+    for (size_t i = 0; i < COUNT_OF(parts); i++) {
+        *parts[i].rule = build_part(builder, value, parts[i].name);
+    }
+    bool lacks_regex = notation.quote != NO_TEXT ? !notation.bare_key || !notation.bare_string
+                                                 : notation.infix != NO_TEXT && !notation.bare_key;
+    if (builder->arguments || lacks_regex) {
+        return malformed(builder, "notation", "the only one, with a regex for all that is bare");
+    }
+    builder->arguments = schema_compiler_new(builder->rules, &notation);
+    return build(builder, inside);
 }
 
 static int32_t build_regex(struct builder *builder, json_t *value) {
@@ -100,6 +144,7 @@ static const struct {
     {"schema", build_schema}, {"regex", build_regex},    {"choice", build_choice},
     {"text", build_text},     {"token", build_token},    {"space", build_space},
     {"any_of", build_group},  {"sequence", build_group}, {"repeat", build_repeat},
+    {"notation", build_notation}, {"arguments", build_arguments},
 };
 
 static int32_t build(struct builder *builder, const json_t *source) {
@@ -124,12 +169,18 @@ static bool compile(struct rules *rules, const json_t *source, int token_count, 
                     struct error *error) {
     struct compilation compilation = {.error = error};
     rules_start(rules, &compilation);
-    struct builder builder = {&compilation, rules, schema_compiler_new(rules), token_count};
+    struct builder builder = {.compilation = &compilation,
+                              .rules = rules,
+                              .schemas = schema_compiler_new(rules, &(struct notation){0}),
+                              .token_count = token_count};
     if (!rules_finish(rules, build(&builder, source))) {
-        schema_explain_emptiness(builder.schemas);
+        schema_explain_emptiness(builder.arguments ? builder.arguments : builder.schemas);
         compilation_fail(&compilation, "no answer can satisfy it");
     }
     schema_compiler_free(builder.schemas);
+    if (builder.arguments) {
+        schema_compiler_free(builder.arguments);
+    }
     *steps += compilation.work;
     compilation_end(&compilation);
     return !compilation.failed;
@@ -139,11 +190,9 @@ bool grammar_source_compile(struct rules *rules, const json_t *source, int token
     return compile(rules, source, token_count, &(int64_t){0}, error);
 }
 
-bool grammar_check_schema(json_t *schema, int64_t *steps, struct error *error) {
+bool grammar_check(const json_t *source, int64_t *steps, struct error *error) {
     struct rules rules;
-    json_t *source = json_pack("{sO}", "schema", schema);
-    bool compiled = compile(&rules, source, 0, steps, error);
+    bool compiled = compile(&rules, source, INT32_MAX, steps, error);
     rules_free(&rules);
-    json_decref(source);
     return compiled;
 }

@@ -127,6 +127,7 @@ void job_free(struct job *job) {
     buffer_free(&job->report.result);
     grammar_release(job->constraints.grammar);
     map_free(&job->constraints.tool_names, NULL);
+    json_decref(job->constraints.parameters);
     buffer_free(&job->cache_salt);
     free(job->hashes.items);
     free(job->stopping.strings);

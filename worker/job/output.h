@@ -36,7 +36,7 @@ struct output {
     size_t text_length;
     const char *reasoning; /* likewise, but may be NULL when empty */
     size_t reasoning_length;
-    bool is_reasoning_token; /* from <think> to </think> */
+    bool is_reasoning_token; /* from the reasoning's opening to its closing */
     struct tool_calls calls;
     int top_count;                   /* NO_LOGPROBS when the job asked for none */
     const struct token_logprob *top; /* [top_count] */

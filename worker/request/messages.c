@@ -218,8 +218,8 @@ static void shorten_id(json_t *object, const char *key) {
 
 /* Arguments that a model got wrong stay text, so that it can be told so. So do those past `*room`
  * values. */
-static void parse_arguments(json_t *function, size_t *room) {
-    const json_t *text = json_object_get(function, "arguments");
+static void parse_arguments(json_t *function, const struct call_style *style, size_t *room) {
+    json_t *text = json_object_get(function, "arguments");
     struct json_slice object;
     struct error error;
     json_t *tree = NULL;
@@ -227,30 +227,76 @@ static void parse_arguments(json_t *function, size_t *room) {
         object.values <= *room && field_read_tree(&tree, &JOB_FIELDS[FIELD_MESSAGES], &object, &error)) {
         json_object_set_new(function, "arguments", tree);
         *room -= object.values;
+    } else if (style->only_objects) {
+        json_object_set_new(function, "arguments", json_pack("{sO}", "arguments", text));
+    }
+}
+
+/* `ids` has the new id of each call so far, by its old one. */
+static void name_id(json_t *call, json_t *ids, size_t number) {
+    const char *name = json_string_value(json_object_get(json_object_get(call, "function"), "name"));
+    json_t *id = json_sprintf("functions.%s:%zu", name, number);
+    const json_t *old = json_object_get(call, "id");
+    json_object_setn(ids, json_string_value(old), json_string_length(old), id);
+    json_object_set_new(call, "id", id);
+}
+
+static const char *message_reasoning_key(const json_t *message) {
+    static const char *const keys[] = {"reasoning_content", "thinking", "reasoning"};
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        if (json_string_length(json_object_get(message, keys[i])) > 0) {
+            return keys[i];
+        }
+    }
+    return NULL;
+}
+
+static void join_reasoning(json_t *message) {
+    const json_t *content = json_object_get(message, "content");
+    const char *key = message_reasoning_key(message);
+    if (key && json_string_length(content) > 0) {
+        struct buffer text = {0};
+        append_part(&text, json_object_get(message, key), true);
+        append_part(&text, content, false);
+        json_object_set_new(message, key, json_stringn_nocheck(text.data, text.length));
+        json_object_set_new(message, "content", json_string(""));
+        buffer_free(&text);
     }
 }
 
 void messages_restyle_calls(json_t *messages, const struct call_style *style) {
     size_t room = MAX_TREE_VALUES;
+    size_t count = 0;
+    json_t *ids = json_object();
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *message = json_array_get(messages, i);
         const json_t *calls = json_object_get(message, "tool_calls");
+        if (calls && style->joins_reasoning) {
+            join_reasoning(message);
+        }
         if (calls && style->null_content && json_tree_is_word(json_object_get(message, "content"), "")) {
             json_object_set_new(message, "content", json_null());
         }
-        if (style->short_ids) {
+        const json_t *answered = json_object_get(message, "tool_call_id");
+        json_t *renamed = json_object_getn(ids, json_string_value(answered), json_string_length(answered));
+        if (renamed) {
+            json_object_set(message, "tool_call_id", renamed);
+        } else if (style->ids == IDS_SHORT) {
             shorten_id(message, "tool_call_id");
         }
         for (size_t j = 0; j < json_array_size(calls); j++) {
             json_t *call = json_array_get(calls, j);
-            if (style->short_ids) {
+            if (style->ids == IDS_SHORT) {
                 shorten_id(call, "id");
+            } else if (style->ids == IDS_NAMED) {
+                name_id(call, ids, count++);
             }
             if (!style->arguments_as_text) {
-                parse_arguments(json_object_get(call, "function"), &room);
+                parse_arguments(json_object_get(call, "function"), style, &room);
             }
         }
     }
+    json_decref(ids);
 }
 
 bool messages_have_calls(const json_t *messages) {

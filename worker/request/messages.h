@@ -9,11 +9,19 @@ field_reader messages_read;
 
 void messages_prepend_system(json_t *messages, const struct buffer *text);
 
+enum call_ids {
+    IDS_AS_GIVEN,
+    IDS_SHORT, /* of CALL_ID_LENGTH */
+    IDS_NAMED, /* functions.NAME:NUMBER, counted through the conversation */
+};
+
 /* How a template wants earlier calls. */
 struct call_style {
     bool arguments_as_text; /* else as objects, where they are JSON */
     bool null_content;      /* beside calls, in place of "" */
-    bool short_ids;
+    bool only_objects;      /* arguments that are no JSON become the one argument "arguments" */
+    bool joins_reasoning;   /* beside calls it takes reasoning or content, and not both */
+    enum call_ids ids;
 };
 
 void messages_restyle_calls(json_t *messages, const struct call_style *style);

@@ -1,11 +1,11 @@
 #include "service/prepare_constraints.h"
 
-#include <ctype.h>
 #include <string.h>
 #include <xxhash.h>
 
 #include "answer/call_forms.h"
 #include "answer/call_grammar.h"
+#include "answer/call_writer.h"
 #include "base/memory.h"
 #include "template/conversation.h"
 
@@ -21,38 +21,49 @@ static const char *shipped_template(const struct preparer *preparer) {
                : "for ChatML models, config/hermes-tools.jinja";
 }
 
+static json_t *whole_tools(const json_t *tools) {
+    json_t *whole = json_deep_copy(tools);
+    json_t *defaults = json_pack("{sss{sss{}}}", "description", "", "parameters", "type", "object", "properties");
+    for (size_t i = 0; i < json_array_size(whole); i++) {
+        json_object_update_missing(json_object_get(json_array_get(whole, i), "function"), defaults);
+    }
+    json_decref(defaults);
+    return whole;
+}
+
 void constraints_prepare_messages(struct request *request, const struct preparer *preparer) {
-    messages_restyle_calls(request->messages, &preparer->tool_use.style);
-    if (request->toolset.tools) {
+    const struct tool_use *use = &preparer->tool_use;
+    messages_restyle_calls(request->messages, &use->style);
+    if (use->needs_calls_as_text) {
+        call_writer_move_to_content(request->messages, use->form);
+    }
+    json_t *tools = request->toolset.tools;
+    if (tools) {
         request->variables = request->variables ? request->variables : json_object();
-        json_object_set(request->variables, "tools", request->toolset.tools);
+        json_object_set_new(request->variables, "tools",
+                            use->needs_whole_tools ? whole_tools(tools) : json_incref(tools));
     }
 }
 
-/* White space may follow the marker. In a chat, only the template's own counts. */
+/* In a chat, only the template's own marker counts. */
 static bool ends_with(const struct buffer *prompt, const struct buffer *from_user, const char *marker) {
     size_t end = prompt->length;
-    size_t length = strlen(marker);
-    while (end > 0 && isspace((unsigned char)prompt->data[end - 1])) {
-        end--;
-    }
-    return end >= length && memcmp(prompt->data + end - length, marker, length) == 0 &&
-           !(from_user && from_user->data[end - 1]);
+    return reasoning_marker_ends(buffer_text(prompt), &end, marker) && !(from_user && from_user->data[end - 1]);
 }
 
-static bool is_in_reasoning(const json_t *message) {
+static bool is_in_reasoning(const json_t *message, const struct reasoning_form *form) {
     const json_t *content = json_object_get(message, "content");
     const char *text = json_string_value(content);
     size_t length = json_string_length(content);
     return text && message_has_role(message, "assistant") &&
-           memmem(text, length, THINK_OPEN, strlen(THINK_OPEN)) &&
-           !memmem(text, length, THINK_CLOSE, strlen(THINK_CLOSE));
+           memmem(text, length, form->opening, strlen(form->opening)) &&
+           !memmem(text, length, form->closing, strlen(form->closing));
 }
 
 /* That of an answer which goes on with the last message. */
-static enum thinking_phase continued_phase(const json_t *messages) {
+static enum thinking_phase continued_phase(const json_t *messages, const struct reasoning_form *form) {
     const json_t *last = json_array_get(messages, json_array_size(messages) - 1);
-    if (is_in_reasoning(last)) {
+    if (is_in_reasoning(last, form)) {
         return THINKING_ON;
     }
     return json_string_length(json_object_get(last, "content")) > 0 ? THINKING_NONE : THINKING_POSSIBLE;
@@ -60,19 +71,28 @@ static enum thinking_phase continued_phase(const json_t *messages) {
 
 bool constraints_resolve_thinking(struct request *request, const struct preparer *preparer,
                                   struct buffer *prompt, struct buffer *from_user, struct error *error) {
-    static const char opening[] = THINK_OPEN "\n";
-    bool is_open = ends_with(prompt, from_user, THINK_OPEN);
-    bool is_closed = ends_with(prompt, from_user, THINK_CLOSE);
+    struct constraints *constraints = &request->job->constraints;
+    constraints->reasoning = from_user || request->force_think ? preparer->tool_use.reasoning.form : NULL;
+    const struct reasoning_form *form = reasoning_form_of(constraints);
+    if (!form->opening) {
+        return !request->force_think ||
+               error_set(error, ERROR_INVALID_REQUEST, "force_think cannot be met under --reasoning-parser none");
+    }
+    const char *opening = reasoning_form_prefill(form);
+    bool is_open = ends_with(prompt, from_user, form->opening);
+    bool is_closed = ends_with(prompt, from_user, form->closing);
     bool opens_turn = from_user && request->add_generation_prompt;
     bool forced =
         request->has_force_think ? request->force_think : preparer->force_think && opens_turn && !is_closed;
     if (forced && is_closed) {
         return error_set(error, ERROR_INVALID_REQUEST,
-                         "force_think cannot be met: the prompt ends with " THINK_CLOSE
-                         ", as when chat_template_kwargs turn thinking off");
+                         "force_think cannot be met: the prompt ends with %s, as when chat_template_kwargs "
+                         "turn thinking off",
+                         form->closing);
     }
-    bool is_reasoning = request->continue_final_message && continued_phase(request->messages) == THINKING_ON;
-    forced &= !is_reasoning;
+    enum thinking_phase continued =
+        request->continue_final_message ? continued_phase(request->messages, form) : THINKING_POSSIBLE;
+    forced &= continued != THINKING_ON;
     if (forced && !is_open) {
         buffer_append_text(prompt, opening);
         if (from_user) {
@@ -80,10 +100,9 @@ bool constraints_resolve_thinking(struct request *request, const struct preparer
         }
     }
     if (forced || (from_user && is_open)) {
-        request->job->constraints.thinking = THINKING_OPENED;
+        constraints->thinking = THINKING_OPENED;
     } else if (from_user && !is_closed) {
-        request->job->constraints.thinking =
-            request->continue_final_message ? continued_phase(request->messages) : THINKING_POSSIBLE;
+        constraints->thinking = continued;
     }
     return true;
 }
@@ -101,7 +120,7 @@ static bool check_calls(const struct request *request, const struct preparer *pr
     }
     const struct conversation conversation = {request->messages, request->variables,
                                               request->add_generation_prompt};
-    int dropped = tool_use_find_dropped_call(preparer->chat, &conversation);
+    int dropped = tool_use_find_dropped_call(preparer->chat, &conversation, preparer->tool_use.style.ids);
     return dropped < 0 ||
            error_set(
                error, ERROR_INVALID_REQUEST,
@@ -126,38 +145,46 @@ bool constraints_check_prompt(const struct request *request, const struct prepar
 }
 
 static bool refuse_form(const struct preparer *preparer, struct error *error) {
-    struct buffer names = {0};
-    for (size_t i = 0; i < FORM_COUNT; i++) {
-        buffer_format(&names, "%s%s", i > 0 ? "; " : "", CALL_FORMS[i].name);
-    }
-    error_set(error, ERROR_INVALID_REQUEST,
-              "tools: the chat template writes calls in none of the forms that can be parsed (%s). Send "
-              "tool_choice \"none\" to get them as text, or " ADVICE,
-              names.data, shipped_template(preparer));
-    buffer_free(&names);
-    return false;
+    const char *written = preparer->tool_use.unknown;
+    return error_set(error, ERROR_INVALID_REQUEST,
+                     "tools: the chat template writes calls in none of the forms that can be parsed%s%s. Send "
+                     "tool_choice \"none\" to get them as text, name a form with --tool-call-parser, or " ADVICE,
+                     *written ? ": " : "", written, shipped_template(preparer));
+}
+
+/* Such reasoning would pass for the answer's text. */
+static bool check_reasoning(const struct request *request, const struct preparer *preparer,
+                            struct error *error) {
+    const char *written = preparer->tool_use.reasoning.unknown;
+    return !*written || !request->messages ||
+           json_is_false(json_object_get(request->variables, "enable_thinking")) ||
+           error_set(error, ERROR_INVALID_REQUEST,
+                     "messages: the chat template writes reasoning in none of the forms that can be parsed: "
+                     "%s. Send reasoning_effort \"none\", or start the worker with --reasoning-parser none to "
+                     "get it as text",
+                     written);
 }
 
 /* Calls that are demanded replace the format of the text; others stand beside it. */
 static void constrain_calls(struct request *request, const struct preparer *preparer, json_t *schemas) {
     const struct toolset *toolset = &request->toolset;
     struct constraints *constraints = &request->job->constraints;
+    const struct call_form *form = constraints->form;
     struct answer_format *format = &request->format;
-    json_t *calls =
-        call_grammar_of_calls(constraints->form, preparer->tokenizer, schemas, constraints->one_call);
+    json_t *text = format->source;
     if (toolset->choice != TOOLS_AUTO) {
-        json_decref(format->source);
-        *format = (struct answer_format){calls, FIELD_TOOLS};
-    } else if (format->source) {
-        if (toolset_is_strict(toolset)) {
-            format->source = call_grammar_unlike_calls(constraints->form, schemas, format->source);
-        }
-        format->source = json_pack("{s[oo]}", "any_of", calls, format->source);
+        json_decref(text);
+        text = NULL;
+        format->field = FIELD_TOOLS;
+    } else if (text) {
+        text = toolset_is_strict(toolset) ? call_grammar_unlike_calls(form, schemas, text) : text;
         constraints->calls_or_text = true;
     } else {
-        *format =
-            (struct answer_format){call_grammar_after_text(constraints->form, schemas, calls), FIELD_TOOLS};
+        text = call_grammar_of_free_text(form, schemas);
+        format->field = FIELD_TOOLS;
     }
+    json_t *calls = call_grammar_of_calls(form, preparer->tokenizer, schemas, constraints->one_call);
+    format->source = call_grammar_of_answer(constraints, preparer->tokenizer, text, calls);
 }
 
 static bool resolve_calls(struct request *request, const struct preparer *preparer, struct error *error) {
@@ -168,15 +195,17 @@ static bool resolve_calls(struct request *request, const struct preparer *prepar
     if (!constraints->form) {
         return refuse_form(preparer, error);
     }
-    constraints->marker_is_token = tokenizer_find(preparer->tokenizer, constraints->form->markers[0]) >= 0;
+    constraints->marker_is_token = call_form_opens_with_marker(constraints->form) && tokenizer_find(preparer->tokenizer, constraints->form->markers[0]) >= 0;
     constraints->one_call = toolset->one_call || constraints->form->one_call;
     /* With the prompt in it, the turns of a conversation get different ids under one seed. */
     constraints->call_key = XXH3_64bits_withSeed(job->prompt.ids, job->prompt.count * sizeof *job->prompt.ids,
                                                  job->sampling.seed);
     const char *name;
     json_t *function;
+    constraints->parameters = constraints->form->syntax == ARGUMENTS_TAGGED ? json_object() : NULL;
     json_object_foreach (toolset->functions, name, function) {
         map_put(&constraints->tool_names, name, strlen(name), constraints);
+        json_object_set(constraints->parameters, name, json_object_get(function, "parameters"));
     }
     if (toolset->choice != TOOLS_AUTO || request->format.source || toolset_is_strict(toolset)) {
         json_t *schemas = toolset_schemas(toolset);
@@ -200,12 +229,17 @@ static void drop_stop_strings(struct request *request) {
 }
 
 /* Replaces the schemas that cannot be enforced with that of any object. Fails at a strict tool's. */
-static bool loosen_schemas(struct request *request, json_t *schemas, struct error *error) {
+static bool loosen_schemas(struct request *request, const struct preparer *preparer, json_t *schemas, struct error *error) {
     int64_t steps = 0;
     for (void *entry = json_object_iter(schemas); entry && steps < MAX_SORTING_STEPS;
          entry = json_object_iter_next(schemas, entry)) {
         const char *name = json_object_iter_key(entry);
-        if (grammar_check_schema(json_object_iter_value(entry), &steps, error)) {
+        json_t *alone = json_pack("{sO}", name, json_object_iter_value(entry));
+        json_t *source = call_grammar_of_calls(request->job->constraints.form, preparer->tokenizer, alone, true);
+        bool compiles = grammar_check(source, &steps, error);
+        json_decref(source);
+        json_decref(alone);
+        if (compiles) {
             continue;
         }
         if (toolset_tool_is_strict(&request->toolset, name)) {
@@ -226,7 +260,7 @@ bool constraints_compile_grammar(struct request *request, const struct preparer 
     if (!constraints->grammar && constraints->form) {
         json_t *schemas = toolset_schemas(&request->toolset);
         struct error tools_refusal = {0};
-        bool loosened = loosen_schemas(request, schemas, &tools_refusal);
+        bool loosened = loosen_schemas(request, preparer, schemas, &tools_refusal);
         if (loosened && tools_refusal.code != ERROR_NONE && request->toolset.choice != TOOLS_AUTO) {
             constrain_calls(request, preparer, schemas);
             constraints->grammar = grammar_compile(cache, request->format.source, &refusal);
@@ -294,10 +328,11 @@ static bool contains(const struct buffer *string, const char *marker) {
 }
 
 static bool names_marker(const struct buffer *string, const struct constraints *constraints) {
-    bool names = constraints->thinking != THINKING_NONE &&
-                 (contains(string, THINK_OPEN) || contains(string, THINK_CLOSE));
-    for (size_t i = 0; constraints->form && constraints->form->markers[i]; i++) {
-        names |= contains(string, constraints->form->markers[i]);
+    const char *markers[2 * MAX_FORM_MARKERS + 1];
+    constraints_list_markers(markers, constraints);
+    bool names = false;
+    for (const char **marker = markers; *marker; marker++) {
+        names |= contains(string, *marker);
     }
     return names;
 }
@@ -333,20 +368,40 @@ static bool sort_stop_strings(struct job *job, const struct tokenizer *tokenizer
     return encoded || error_prefix(error, "stop");
 }
 
+/* A chat ends with its calls, though the checkpoint may not say so. */
+static void add_end_of_calls(struct request *request, const struct preparer *preparer) {
+    const struct call_form *form = preparer->tool_use.form;
+    struct stopping *stopping = &request->job->stopping;
+    int32_t token = form && form->end_token ? tokenizer_find(preparer->tokenizer, form->end_token) : -1;
+    if (request->messages && token >= 0 && token < preparer->info.config.vocabulary_size &&
+        !stopping_is_end(stopping, token)) {
+        tokens_push(&stopping->end_tokens, token);
+    }
+}
+
 bool constraints_resolve_answer(struct request *request, const struct preparer *preparer,
                                 struct error *error) {
     const struct toolset *toolset = &request->toolset;
-    if (!resolve_bans(request, preparer, error) ||
-        (toolset->tools && toolset->choice != TOOLS_NONE && !resolve_calls(request, preparer, error))) {
+    struct constraints *constraints = &request->job->constraints;
+    const struct reasoning_form *reasoning = reasoning_form_of(constraints);
+    bool may_call = toolset->tools && toolset->choice != TOOLS_NONE;
+    if (!check_reasoning(request, preparer, error) || !resolve_bans(request, preparer, error) ||
+        (may_call && !resolve_calls(request, preparer, error))) {
         return false;
+    }
+    add_end_of_calls(request, preparer);
+    constraints->framing_is_token =
+        reasoning->text_opening && tokenizer_find(preparer->tokenizer, reasoning->markers[0]) >= 0;
+    if (request->format.source && !may_call && reasoning->text_opening) {
+        request->format.source =
+            call_grammar_of_answer(constraints, preparer->tokenizer, request->format.source, NULL);
     }
     if (request->format.source) {
         drop_stop_strings(request);
     }
     /* A model that does not reason would never close what it opened, and so would escape the grammar. */
-    enum thinking_phase *thinking = &request->job->constraints.thinking;
-    if (request->format.source && *thinking == THINKING_POSSIBLE && !preparer->tool_use.shows_reasoning) {
-        *thinking = THINKING_NONE;
+    if (request->format.source && constraints->thinking == THINKING_POSSIBLE && !constraints->reasoning) {
+        constraints->thinking = THINKING_NONE;
     }
     return sort_stop_strings(request->job, preparer->tokenizer, error);
 }

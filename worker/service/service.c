@@ -294,7 +294,7 @@ struct service *service_new(struct event_base *loop, const struct service_settin
         .tokenizer = settings->tokenizer,
         .chat = settings->chat,
         .defaults = defaults,
-        .tool_use = tool_use_of(settings->chat),
+        .tool_use = tool_use_of(settings->chat, settings->forms),
         .force_think = settings->force_think,
     };
     service->profile = job_profile_write(&service->preparer);

@@ -2,6 +2,7 @@
  * Every call and callback is on the loop's thread. Jobs are prepared off it. */
 #pragma once
 
+#include "answer/tool_use.h"
 #include "base/watch.h"
 #include "engine/engine.h"
 #include "protocol/job_body.h"
@@ -17,6 +18,7 @@ struct service_settings {
     const struct chat_template *chat;
     struct engine_settings engine;
     bool force_think; /* what a chat job that does not say gets */
+    struct chosen_forms forms;
     int watchdog_s;   /* a step that takes longer than this is a failure */
 
     void *context;

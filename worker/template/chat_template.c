@@ -127,11 +127,21 @@ static void template_texts_free(struct template_texts *texts) {
 
 /* ---- Compiling and rendering. ---- */
 
+static const char *const ROLES[] = {"user", "system", "assistant", "tool"};
+
+/* Where a template reads a message's texts, if not where transformers offers them. */
+struct message_style {
+    bool content_as_parts[COUNT_OF(ROLES)];
+    bool reasoning_as_part;
+    const char *reasoning_key; /* or NULL */
+};
+
 struct program {
     json_t *text;
     struct sandbox sandbox;  /* owns the tree */
     const struct node *root; /* NULL if there is none, and then `problem` says why */
     struct error problem;
+    struct message_style style;
 };
 
 struct chat_template {
@@ -141,7 +151,7 @@ struct chat_template {
 };
 
 struct rendering {
-    const struct node *root;
+    const struct program *program;
     json_t *special_tokens;
     const struct conversation *conversation;
     struct string prompt;
@@ -168,6 +178,8 @@ static void compile_own(struct program *program, json_t *text) {
     }
 }
 
+static void find_styles(struct chat_template *chat);
+
 struct chat_template *chat_template_load(const struct checkpoint_source *checkpoint, const char *override,
                                          struct error *error) {
     struct chat_template *chat = memory_new(1, sizeof *chat);
@@ -183,6 +195,7 @@ struct chat_template *chat_template_load(const struct checkpoint_source *checkpo
         chat_template_free(chat);
         return NULL;
     }
+    find_styles(chat);
     return chat;
 }
 
@@ -231,11 +244,17 @@ struct chat_template *chat_template_import(json_t *exported, struct error *error
         chat_template_free(chat);
         return NULL;
     }
+    find_styles(chat);
     return chat;
 }
 
 const char *chat_template_end_token(const struct chat_template *chat) {
     return json_string_value(json_object_get(chat->texts.special_tokens, "eos_token"));
+}
+
+bool chat_template_mentions(const struct chat_template *chat, const char *text) {
+    const char *source = json_string_value(chat->texts.default_template);
+    return source && strstr(source, text);
 }
 
 /* Templates build special tokens from roles, as in "<|" + role + "|>". */
@@ -249,7 +268,7 @@ static void trust_role(struct sandbox *sandbox, struct table *message) {
 
 /* A model that wrote these as tokens must find them so in its earlier turns. */
 static void trust_own_markers(struct sandbox *sandbox, struct table *message) {
-    static const char *const markers[] = {"<think>", "</think>", "<tool_call>", "</tool_call>"};
+    static const char *const markers[] = {"<think>", "</think>", "<tool_call>", "</tool_call>", "<|tool_call|>", "<|tool_call_start|>", "<|tool_call_end|>"};
     struct value *content = table_find(sandbox, message, value_text("content"));
     if (!content || content->kind != VALUE_STRING || content->string.length == 0) {
         return;
@@ -284,7 +303,34 @@ static void alias_reasoning(struct sandbox *sandbox, struct table *message) {
     }
 }
 
-static struct value import_messages(struct sandbox *sandbox, json_t *json) {
+static struct value make_part(struct sandbox *sandbox, const char *type, struct value text) {
+    struct value part = {.kind = VALUE_DICT, .table = table_new(sandbox)};
+    table_set(sandbox, part.table, value_text("type"), value_text(type));
+    table_set(sandbox, part.table, value_text(type), text);
+    return part;
+}
+
+static void restyle(struct sandbox *sandbox, struct table *message, const struct message_style *style,
+                    bool as_parts) {
+    const struct value *found = table_find(sandbox, message, value_text("reasoning_content"));
+    struct value reasoning = found ? *found : value_none();
+    bool has_reasoning = reasoning.kind == VALUE_STRING && reasoning.string.length > 0;
+    if (has_reasoning && style->reasoning_key) {
+        table_set(sandbox, message, value_text(style->reasoning_key), reasoning);
+    }
+    struct value *content = table_find(sandbox, message, value_text("content"));
+    has_reasoning &= style->reasoning_as_part;
+    if (content && content->kind == VALUE_STRING && (as_parts || has_reasoning)) {
+        struct list parts = {0};
+        if (has_reasoning) {
+            list_append(sandbox, &parts, make_part(sandbox, "thinking", reasoning));
+        }
+        list_append(sandbox, &parts, make_part(sandbox, "text", *content));
+        *content = value_list(VALUE_LIST, parts);
+    }
+}
+
+static struct value import_messages(struct sandbox *sandbox, json_t *json, const struct message_style *style) {
     struct value messages = value_from_json(sandbox, json, true);
     struct list items = value_items(sandbox, messages);
     for (size_t i = 0; i < items.count; i++) {
@@ -296,6 +342,11 @@ static struct value import_messages(struct sandbox *sandbox, json_t *json) {
             trust_own_markers(sandbox, items.items[i].table);
         }
         alias_reasoning(sandbox, items.items[i].table);
+        bool as_parts = false;
+        for (size_t role = 0; role < COUNT_OF(ROLES); role++) {
+            as_parts |= style->content_as_parts[role] && message_has_role(json_array_get(json, i), ROLES[role]);
+        }
+        restyle(sandbox, items.items[i].table, style, as_parts);
     }
     return messages;
 }
@@ -306,7 +357,7 @@ static void render(struct sandbox *sandbox, void *context) {
     struct scope *scope = scope_new(sandbox, NULL);
     struct table *given = &scope->variables;
     *given = *value_from_json(sandbox, rendering->special_tokens, false).table;
-    table_set(sandbox, given, value_text("messages"), import_messages(sandbox, conversation->messages));
+    table_set(sandbox, given, value_text("messages"), import_messages(sandbox, conversation->messages, &rendering->program->style));
     table_set(sandbox, given, value_text("add_generation_prompt"),
               value_boolean(conversation->add_generation_prompt));
     table_set(sandbox, given, value_text("tools"), value_none());
@@ -315,8 +366,80 @@ static void render(struct sandbox *sandbox, void *context) {
         scope = scope_new(sandbox, scope);
         scope->variables = *value_from_json(sandbox, conversation->variables, true).table;
     }
-    rendering->prompt = evaluate(sandbox, scope, rendering->root).string;
+    rendering->prompt = evaluate(sandbox, scope, rendering->program->root).string;
 }
+
+/* ---- Finding where a template reads messages, by trial. ---- */
+
+enum {
+    MAX_PROBE_STEPS = 100 * 1000
+};
+
+#define PROBE "sluice_probe"
+#define ASKED "{\"role\": \"user\", \"content\": \"a\"}"
+#define CALLED                                                                                               \
+    "\"tool_calls\": [{\"id\": \"abcdefghi\", \"type\": \"function\", "                                      \
+    "\"function\": {\"name\": \"f\", \"arguments\": {}}}]"
+
+/* Whether the prompt has the probe, and not merely in a printed list of parts. */
+static bool shows_probe(const struct chat_template *chat, const struct program *program, const char *messages) {
+    const struct conversation conversation = {.messages = json_loads(messages, 0, NULL)};
+    struct sandbox sandbox = {.steps = TEMPLATE_MAX_STEPS - MAX_PROBE_STEPS};
+    struct rendering rendering = {program, chat->texts.special_tokens, &conversation};
+    bool shows = sandbox_try(&sandbox, render, &rendering, &(struct error){0}) && rendering.prompt.length > 0;
+    const char *end = shows ? rendering.prompt.bytes + rendering.prompt.length : NULL;
+    const char *at = shows ? memmem(rendering.prompt.bytes, rendering.prompt.length, PROBE, strlen(PROBE)) : NULL;
+    const char *after = at ? at + strlen(PROBE) : NULL;
+    shows = at && !(end - after > 1 && (*after == '\'' || *after == '"') && after[1] == '}');
+    sandbox_free(&sandbox);
+    json_decref(conversation.messages);
+    return shows;
+}
+
+/* Sets the flag if only that makes the template show the probe. */
+static void try_flag(const struct chat_template *chat, struct program *program, bool *flag,
+                     const char *messages) {
+    if (!shows_probe(chat, program, messages)) {
+        *flag = true;
+        *flag = shows_probe(chat, program, messages);
+    }
+}
+
+static void find_style(const struct chat_template *chat, struct program *program) {
+    static const char *const by_role[COUNT_OF(ROLES)] = {
+        "[{\"role\": \"user\", \"content\": \"" PROBE "\"}]",
+        "[{\"role\": \"system\", \"content\": \"" PROBE "\"}, " ASKED "]",
+        "[" ASKED ", {\"role\": \"assistant\", \"content\": \"" PROBE "\"}]",
+        "[" ASKED ", {\"role\": \"assistant\", \"content\": \"\", " CALLED "}, "
+        "{\"role\": \"tool\", \"tool_call_id\": \"abcdefghi\", \"content\": \"" PROBE "\"}]",
+    };
+    static const char reasoned[] =
+        "[" ASKED ", {\"role\": \"assistant\", \"content\": \"\", \"reasoning_content\": \"" PROBE "\", " CALLED "}]";
+    static const char *const keys[] = {NULL, "reasoning", "tool_plan"};
+    struct message_style *style = &program->style;
+    for (size_t role = 0; role < COUNT_OF(ROLES); role++) {
+        try_flag(chat, program, &style->content_as_parts[role], by_role[role]);
+    }
+    for (size_t i = 0; i < COUNT_OF(keys); i++) {
+        style->reasoning_key = keys[i];
+        if (shows_probe(chat, program, reasoned)) {
+            return;
+        }
+    }
+    style->reasoning_key = NULL;
+    try_flag(chat, program, &style->reasoning_as_part, reasoned);
+}
+
+static void find_styles(struct chat_template *chat) {
+    if (chat->default_template.root) {
+        find_style(chat, &chat->default_template);
+    }
+    if (chat->for_tools.root) {
+        find_style(chat, &chat->for_tools);
+    }
+}
+
+/* ---- Suiting a conversation to the template. ---- */
 
 static bool render_as_given(const struct chat_template *chat, struct rendered_prompt *out,
                             const struct conversation *conversation, struct error *error) {
@@ -331,7 +454,7 @@ static bool render_as_given(const struct chat_template *chat, struct rendered_pr
         return false;
     }
     struct sandbox sandbox = {.unix_ms = conversation->unix_ms};
-    struct rendering rendering = {program->root, chat->texts.special_tokens, conversation};
+    struct rendering rendering = {program, chat->texts.special_tokens, conversation};
     bool rendered = sandbox_try(&sandbox, render, &rendering, error) || error_prefix(error, "chat template");
     struct string prompt = rendering.prompt;
     buffer_append(&out->text, prompt.bytes, prompt.length);

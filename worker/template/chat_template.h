@@ -24,6 +24,9 @@ struct chat_template *chat_template_import(json_t *exported, struct error *error
 /* How tokenizer_config.json spells the end token, or NULL. */
 const char *chat_template_end_token(const struct chat_template *chat);
 
+/* Whether its source has this text. */
+bool chat_template_mentions(const struct chat_template *chat, const char *text);
+
 struct conversation {
     json_t *messages;  /* an array of objects, each with a known "role" and a string "content" */
     json_t *variables; /* chat_template_kwargs: an object with no "messages", or NULL */
@@ -33,8 +36,8 @@ struct conversation {
 };
 
 /* Both buffers have the same length. A byte of `from_user` is nonzero where the text came from a message
- * or a variable, and so must not be read as a special token. Roles are exempt, and so are <think> and
- * <tool_call>, with their closings, in an assistant's content. */
+ * or a variable, and so must not be read as a special token. Roles are exempt, and so are the markers in an
+ * assistant's content that templates leave there: <think>, and those of calls that they do not write. */
 struct rendered_prompt {
     struct buffer text;
     struct buffer from_user;
@@ -42,6 +45,6 @@ struct rendered_prompt {
 
 /* Fills a zeroed `out`, whose buffers the caller frees, on failure too. Fails with ERROR_INVALID_REQUEST.
  * System messages that the template would refuse or leave out are joined into one, which comes first.
- * So are a user's messages in a row, if it refuses them. */
+ * So are a user's messages in a row, if it refuses them. A template that reads only content parts gets those. */
 bool chat_template_render(const struct chat_template *chat, struct rendered_prompt *out,
                           const struct conversation *conversation, struct error *error);

@@ -27,7 +27,7 @@
     "{% endfor %}{{ m.tool_call_id }}{% endfor %}"
 #define CALLS_BEGIN "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>"
 
-static const char *const TEMPLATES[FORM_COUNT] = {
+static const char *const TEMPLATES[] = {
     [FORM_HERMES] = TEMPLATE("<tool_call>{{ f | tojson }}</tool_call>"),
     [FORM_LLAMA_3] = TEMPLATE("{{ {'name': f.name, 'parameters': f.arguments} | tojson }}"),
     [FORM_MISTRAL_LIST] = TEMPLATE("[TOOL_CALLS][{{ (f | tojson)[:-1] }}, \"id\": \"{{ c.id }}\"}]"),
@@ -41,7 +41,7 @@ static const char *const TEMPLATES[FORM_COUNT] = {
 
 static void a_templates_form_is_recognised_and_earlier_calls_suit_it(void **state) {
     struct answer_rig *rig = *state;
-    for (int form = 0; form < FORM_COUNT; form++) {
+    for (size_t form = 0; form < COUNT_OF(TEMPLATES); form++) {
         answer_rig_use_template(rig, TEMPLATES[form]);
         assert_ptr_equal(rig->preparer.tool_use.form, &CALL_FORMS[form]);
     }
@@ -207,7 +207,7 @@ static void a_regex_lets_no_call_of_a_strict_tool_through(void **state) {
     answer_rig_use_template(*state, TEMPLATES[FORM_LLAMA_3]);
     answer_rig_expect_answer(*state, job, "{'name': 'f', 'parameters': {'b': 1}}", "||f({')|masked");
     answer_rig_expect_answer(*state, job, "{'name': 'g'}<|im_end|>", "|{'name': 'g'}||stop");
-    for (size_t form = 0; form < FORM_COUNT; form++) {
+    for (size_t form = 0; form < COUNT_OF(TEMPLATES); form++) {
         answer_rig_use_template(*state, TEMPLATES[form]);
         answer_rig_expect_answer(*state, job, "[a]<|im_end|>", "|[a]||stop");
     }
@@ -310,7 +310,7 @@ static void assert_fits_its_tool(const struct tool_call *call) {
 static void whatever_is_sampled_a_demanded_call_is_parsed(void **state) {
     struct answer_rig *rig = *state;
     const struct delta *answer = &rig->answer;
-    for (int form = 0; form < FORM_COUNT; form++) {
+    for (size_t form = 0; form < COUNT_OF(TEMPLATES); form++) {
         answer_rig_use_template(rig, TEMPLATES[form]);
         size_t most_calls = 0;
         for (unsigned seed = 0; seed < 40; seed++) {

@@ -150,6 +150,9 @@ static int32_t define_unique(struct array_plan *plan, json_t *term) {
                          "can be enforced only if the items are all strings, or all integers");
     }
     bool are_strings = types == TYPE_STRING;
+    if (are_strings) {
+        notation_need_quotes(compiler, false);
+    }
     struct language items = schema_unite(compiler, cases, are_strings ? schema_strings : schema_integers);
     int32_t count = language_count(compiler->compilation, &items);
     plan->count.max = MIN(plan->count.max, count);

@@ -28,9 +28,7 @@ static json_t *step_into(json_t *container, const struct buffer *name) {
     return json_object_getn(container, text, name->length);
 }
 
-/* A $ref is a JSON pointer in a URI's fragment. Sets `resource` to what "#" means at the schema that it
- * returns, which is NULL after a failure. */
-static json_t *resolve_reference(struct compilation *compilation, json_t **resource, struct word reference) {
+json_t *schema_resolve_reference(struct compilation *compilation, json_t **resource, struct word reference) {
     if (reference.text[0] != '#' || (reference.length > 1 && reference.text[1] != '/')) {
         compilation_fail(compilation, "%.200s is not a pointer into this schema, such as #/$defs/Name",
                          reference.text);
@@ -281,7 +279,7 @@ static void read_keyword(struct check *check, struct schema_node *node, const st
         compilation_fail(compilation, "%s", TYPE_ERRORS[keyword->type]);
     } else if (keyword->type == REFERENCE) {
         json_t *resource = node->resource;
-        node->target = resolve_reference(compilation, &resource, schema_word(value));
+        node->target = schema_resolve_reference(compilation, &resource, schema_word(value));
         enqueue(check, node->target, resource, memory_copy_text(json_string_value(value)));
     } else if (keyword->type >= SCHEMA) {
         enqueue_children(check, node, keyword, value);

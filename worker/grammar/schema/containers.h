@@ -1,7 +1,7 @@
 /* Arrays and objects. Each is a state machine over its elements, which list.c turns into rules. */
 #pragma once
 
-#include "grammar/schema/scalars.h"
+#include "grammar/schema/notation.h"
 
 /* A place in an array or an object. */
 struct list_state {

@@ -24,6 +24,7 @@ struct list_node {
 
 struct list {
     struct schema_compiler *compiler;
+    int32_t comma;
     struct interner states;
     struct list_node *nodes; /* by state; one more ends the edges */
     size_t node_capacity;
@@ -49,7 +50,7 @@ void list_add_rest(struct list *list, int32_t element, struct count_range count)
     if (element == NO_TEXT || count.max < 1) {
         return;
     }
-    int32_t another = RULES_SEQUENCE(rules, list->compiler->comma, element, WHITESPACE);
+    int32_t another = RULES_SEQUENCE(rules, list->comma, element, WHITESPACE);
     int32_t others =
         rules_repeat(rules, another, MAX(count.min - 1, 0), count.max - (count.max != UNLIMITED));
     add_edge(list, (struct edge){RULES_SEQUENCE(rules, element, WHITESPACE, others), TO_THE_END});
@@ -99,7 +100,7 @@ static void build(struct list *list, struct list_node *node, int32_t close) {
     }
     node->onward = rules_group(rules, RULE_CHOICE, choices.ids, choices.count);
     tokens_free(&choices);
-    int32_t more = RULES_SEQUENCE(rules, list->compiler->comma, node->onward);
+    int32_t more = RULES_SEQUENCE(rules, list->comma, node->onward);
     int32_t after = node->may_close ? RULES_CHOICE(rules, close, more) : more;
     if (node->is_looped_to) {
         rules_define(rules, node->after, after);
@@ -110,7 +111,7 @@ static void build(struct list *list, struct list_node *node, int32_t close) {
 
 int32_t schema_list(struct schema_compiler *compiler, const int32_t brackets[2], list_expander *expand,
                     void *context, struct list_state start) {
-    struct list list = {compiler};
+    struct list list = {compiler, notation_is_outer(compiler) ? compiler->notation.comma : compiler->comma};
     int32_t count = explore(&list, expand, context, start);
     if (!compiler->compilation->failed) {
         declare_loops(&list, count);

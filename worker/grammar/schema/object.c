@@ -44,13 +44,6 @@ static struct dfa key_pattern(struct schema_compiler *compiler, json_t *term, vo
     return schema_pattern(compiler, schema_key(entry), mode);
 }
 
-/* A key, a colon and a value. */
-static int32_t member_rule(struct schema_compiler *compiler, int32_t key, struct terms value) {
-    compiler->compilation->keyword = NULL;
-    int32_t rule = schema_rule(compiler, value);
-    return rule == NO_TEXT ? NO_TEXT : RULES_SEQUENCE(compiler->rules, key, compiler->colon, rule);
-}
-
 static struct terms declared_value(struct schema_compiler *compiler, struct terms terms, struct word name) {
     struct compilation *compilation = compiler->compilation;
     struct terms value = {0};
@@ -132,14 +125,14 @@ static int32_t other_member_rule(struct schema_compiler *compiler, struct terms 
             continue;
         }
         keys.dfa = without_names(compiler->compilation, class->keys, others->declared);
-        int32_t key = schema_key_rule(compiler, keys, others->role);
+        int32_t key = notation_key(compiler, NULL, keys, others->role);
         if (key != NO_TEXT && others->role == DISTINCT) {
             int32_t count = language_count(compiler->compilation, &keys);
             others->fewest = MIN(others->fewest, count);
             others->kind_count++;
         }
         if (key != NO_TEXT) {
-            members = RULES_CHOICE(compiler->rules, members, member_rule(compiler, key, class->value));
+            members = RULES_CHOICE(compiler->rules, members, notation_member(compiler, key, NULL, class->value));
         }
     }
     return members;
@@ -291,6 +284,26 @@ static void list_names(struct object_plan *plan) {
     }
 }
 
+static int compare_names(const void *left, const void *right) {
+    return strcasecmp(((const struct word *)left)->text, ((const struct word *)right)->text);
+}
+
+/* As Jinja's dictsort does. */
+static void sort_names(struct object_plan *plan) {
+    size_t count = 0;
+    struct word *names = compilation_new(plan->compiler->compilation, json_object_size(plan->names), sizeof *names);
+    for (void *entry = json_object_iter(plan->names); entry; entry = json_object_iter_next(plan->names, entry)) {
+        names[count++] = schema_key(entry);
+    }
+    qsort(names, count, sizeof *names, compare_names);
+    json_t *sorted = schema_keep(plan->compiler, json_object());
+    for (size_t i = 0; i < count; i++) {
+        json_object_setn_nocheck(sorted, names[i].text, names[i].length,
+                                 json_object_getn(plan->names, names[i].text, names[i].length));
+    }
+    plan->names = sorted;
+}
+
 static bool is_required_by(struct compilation *compilation, const json_t *schema, struct word name) {
     json_t *required = json_object_get(schema, "required");
     for (size_t i = 0; i < json_array_size(required) && compilation_spend(compilation, 2); i++) {
@@ -304,6 +317,7 @@ static bool is_required_by(struct compilation *compilation, const json_t *schema
 
 /* What the variants of one property are made from. */
 struct wrong_values {
+    struct word name;
     int32_t key;
     json_t *terms[MAX_VIOLATIONS]; /* for a value that satisfies each violation; NULL if the value cannot
                                       matter */
@@ -320,7 +334,7 @@ static void add_variants(struct object_plan *plan, struct property *property,
         }
     }
     struct variant *variant = compilation_new(compiler->compilation, 1, sizeof *variant);
-    *variant = (struct variant){member_rule(compiler, wrong->key, value), marks, property->variants};
+    *variant = (struct variant){notation_member(compiler, wrong->key, &wrong->name, value), marks, property->variants};
     property->variants = variant;
     property->possible |= marks;
 }
@@ -339,7 +353,7 @@ static struct property read_property(struct object_plan *plan, struct word name,
     if (terms_are_false(value)) {
         return property;
     }
-    struct wrong_values wrong = {0};
+    struct wrong_values wrong = {name};
     for (int i = 0; i < plan->violation_count && !compiler->compilation->failed; i++) {
         json_t *term = wrong_value_of(compiler, plan->violations[i], name);
         const struct schema_node *negation = json_is_array(term) ? schema_node(compiler, term) : NULL;
@@ -350,7 +364,7 @@ static struct property read_property(struct object_plan *plan, struct word name,
             wrong.terms[i] = term;
         }
     }
-    wrong.key = rules_words(compiler->rules, &name, 1, true);
+    wrong.key = notation_key(compiler, &name, plan->keys, ORDINARY);
     add_variants(plan, &property, &wrong, value, 0, 0);
     return property;
 }
@@ -479,6 +493,9 @@ int32_t schema_object(struct schema_compiler *compiler, struct terms terms, cons
     }
     struct object_plan plan = {compiler, terms, .keys = allowed_keys(compiler, terms)};
     list_names(&plan);
+    if (compiler->notation.sorts_keys) {
+        sort_names(&plan);
+    }
     int32_t lacking = total.min;
     for (void *entry = json_object_iter(plan.names); entry && lacking > 0;
          entry = json_object_iter_next(plan.names, entry)) {
@@ -498,7 +515,7 @@ int32_t schema_object(struct schema_compiler *compiler, struct terms terms, cons
         lacking > 1 ? rules_give_role(compiler->rules, rules_text(compiler->rules, "{"), BEFORE_DISTINCT)
                     : compiler->braces[0],
         compiler->braces[1]};
-    int32_t rule = schema_list(compiler, braces, expand, &plan, start);
+    int32_t rule = schema_list(compiler, notation_is_outer(compiler) ? compiler->notation.braces : braces, expand, &plan, start);
     refuse_scarce_keys(&plan);
     return rule;
 }

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "base/text.h"
+#include "grammar/schema/notation.h"
 #include "grammar/schema/string_format.h"
 
 static void restrict_to_format(struct schema_compiler *compiler, struct language *language, json_t *term) {
@@ -167,8 +168,7 @@ static int32_t define_string(struct schema_compiler *compiler, struct terms term
     }
     int32_t *rule = remember(compiler, &description);
     if (*rule == NO_TEXT) {
-        *rule = rules_terminal(compiler->rules, schema_strings(compiler, terms, summary), true,
-                               WEIGHT_OF_PATTERN);
+        *rule = notation_string(compiler, schema_strings(compiler, terms, summary), WEIGHT_OF_PATTERN);
     }
     return *rule;
 }
@@ -262,7 +262,8 @@ static size_t spell_number(struct compilation *compilation, struct word *words, 
 /* true, false, null, and the numbers of "enum" or "const". */
 static int32_t define_bare_words(struct schema_compiler *compiler, struct terms terms,
                                  const struct summary *summary, const struct numerals *numerals) {
-    static const char *const NAMES[] = {[JSON_TRUE] = "true", [JSON_FALSE] = "false", [JSON_NULL] = "null"};
+    static const char *const NAMES[][2] = {
+        [JSON_TRUE] = {"true", "True"}, [JSON_FALSE] = {"false", "False"}, [JSON_NULL] = {"null", "None"}};
     json_t *constants[] = {summary->types & TYPE_NULL ? json_null() : NULL,
                            summary->types & TYPE_BOOLEAN ? json_true() : NULL,
                            summary->types & TYPE_BOOLEAN ? json_false() : NULL};
@@ -276,7 +277,10 @@ static int32_t define_bare_words(struct schema_compiler *compiler, struct terms 
             count += spell_number(compiler->compilation, words + count, value, numerals);
         } else if ((json_is_boolean(value) || json_is_null(value)) &&
                    !terms_exclude(compiler, terms, value)) {
-            words[count++] = (struct word){NAMES[json_typeof(value)], strlen(NAMES[json_typeof(value)])};
+            for (int python = 0; python <= compiler->notation.python; python++) {
+                const char *name = NAMES[json_typeof(value)][python];
+                words[count++] = (struct word){name, strlen(name)};
+            }
         }
     }
     return count > 0 ? rules_words(compiler->rules, words, count, false) : NO_TEXT;
@@ -315,9 +319,8 @@ int32_t schema_scalars(struct schema_compiler *compiler, struct terms terms, con
     int32_t string = NO_TEXT;
     if (summary->types & TYPE_STRING) {
         string = summary->lists_values
-                     ? rules_terminal(compiler->rules, schema_strings(compiler, terms, summary), true,
-                                      WEIGHT_OF_WORDS)
-                     : define_string(compiler, terms, summary);
+                     ? notation_string(compiler, schema_strings(compiler, terms, summary), WEIGHT_OF_WORDS)
+: define_string(compiler, terms, summary);
     }
     return RULES_CHOICE(compiler->rules, bare_words, number, string);
 }

@@ -8,12 +8,15 @@ struct union_rule {
     struct union_rule *next;
 };
 
-struct schema_compiler *schema_compiler_new(struct rules *rules) {
+struct schema_compiler *schema_compiler_new(struct rules *rules, const struct notation *notation) {
     struct schema_compiler *compiler = memory_new(1, sizeof *compiler);
     compiler->compilation = rules->compilation;
     compiler->rules = rules;
     compiler->made = json_array();
     compiler->any_string = schema_keep(compiler, json_pack("{s:s}", "type", "string"));
+    compiler->no_string = schema_keep(
+        compiler, json_pack("{s:[sssss]}", "type", "null", "boolean", "number", "array", "object"));
+    compiler->notation = *notation;
     compiler->any_text = dfa_of_lengths(rules->compilation, 0, UNLIMITED);
     compiler->comma = RULES_SEQUENCE(rules, rules_text(rules, ","), WHITESPACE);
     compiler->colon = RULES_SEQUENCE(rules, WHITESPACE, rules_text(rules, ":"), WHITESPACE);
@@ -27,6 +30,7 @@ struct schema_compiler *schema_compiler_new(struct rules *rules) {
 void schema_compiler_free(struct schema_compiler *compiler) {
     map_free(&compiler->nodes, NULL);
     map_free(&compiler->dfas, NULL);
+    map_free(&compiler->outer_rules, NULL);
     map_free(&compiler->scalars, NULL);
     interner_free(&compiler->met);
     tokens_free(&compiler->met_rules);
@@ -38,11 +42,13 @@ void schema_compiler_free(struct schema_compiler *compiler) {
     free(compiler);
 }
 
+static int32_t define(struct schema_compiler *compiler, struct terms terms);
+
 static int32_t define_union(struct schema_compiler *compiler, struct cases cases,
                             const struct schema_node *node) {
     int32_t *choices = compilation_new(compiler->compilation, cases.count, sizeof *choices);
     for (size_t i = 0; i < cases.count; i++) {
-        choices[i] = schema_rule(compiler, cases.all[i]);
+        choices[i] = (notation_is_outer(compiler) ? define : schema_rule)(compiler, cases.all[i]);
     }
     struct union_rule *made = compilation_new(compiler->compilation, 1, sizeof *made);
     *made = (struct union_rule){rules_group(compiler->rules, RULE_CHOICE, choices, cases.count), node,
@@ -76,6 +82,9 @@ static int32_t define_listed_container(struct schema_compiler *compiler, struct 
 }
 
 static int32_t define(struct schema_compiler *compiler, struct terms terms) {
+    if (compiler->compilation->failed || terms_are_false(terms)) {
+        return NO_TEXT;
+    }
     struct terms context = terms;
     const struct schema_node *branches = terms_take_branches(compiler, &context, NEGATION);
     if (branches && branches->branching <= ONE_OF) {
@@ -106,10 +115,28 @@ static int32_t define(struct schema_compiler *compiler, struct terms terms) {
     return rule;
 }
 
+/* With punctuation of its own, it shares no rule with an inner object of the same schema. */
+static int32_t root_rule(struct schema_compiler *compiler, json_t *schema) {
+    struct terms terms = terms_with(compiler, (struct terms){0}, schema);
+    if (compiler->notation.infix == NO_TEXT) {
+        return schema_rule(compiler, terms);
+    }
+    int32_t *rule = map_get(&compiler->outer_rules, &schema, sizeof schema);
+    if (!rule) {
+        rule = compilation_new(compiler->compilation, 1, sizeof *rule);
+        map_put(&compiler->outer_rules, &schema, sizeof schema, rule);
+        compiler->outermost = schema;
+        schema_locate_errors(compiler, schema, NULL);
+        *rule = define(compiler, terms);
+        compiler->outermost = NULL;
+    }
+    return *rule;
+}
+
 int32_t schema_compile(struct schema_compiler *compiler, json_t *schema) {
     struct compilation *compilation = compiler->compilation;
     schema_check(compiler, schema);
-    int32_t root = schema_rule(compiler, terms_with(compiler, (struct terms){0}, schema));
+    int32_t root = root_rule(compiler, schema);
     for (; compiler->defined < compiler->met.count && !compilation->failed; compiler->defined++) {
         size_t size;
         const void *items = interner_key(&compiler->met, compiler->defined, &size);

@@ -311,7 +311,7 @@ static void restrict_side(struct bound *bound, const json_t *inclusive, const js
     restrict_bound(bound, exclusive, sign, true);
 }
 
-static enum value_type types_of_term(json_t *term) {
+enum value_type schema_types_of_term(json_t *term) {
     json_t *names = json_object_get(term, "type");
     enum value_type types = names || json_is_false(term) ? schema_type_named(names) : TYPE_ANY;
     size_t index;
@@ -343,7 +343,7 @@ struct summary terms_summarize(struct schema_compiler *compiler, struct terms te
     for (size_t i = 0; i < terms.count && !compilation->failed; i++) {
         compilation_spend(compilation, 4 * json_array_size(json_object_get(terms.items[i], "type")));
         const struct schema_node *violation = term_violation(compiler, terms.items[i], OTHER_TYPE);
-        summary.types &= violation ? ~types_of_term(violation->negated) : types_of_term(terms.items[i]);
+        summary.types &= violation ? ~schema_types_of_term(violation->negated) : schema_types_of_term(terms.items[i]);
     }
     for (size_t i = 0; i < terms.count && compilation_spend(compilation, STEPS_PER_TERM); i++) {
         json_t *term = terms.items[i];

@@ -5,6 +5,7 @@
 #include "base/map.h"
 #include "grammar/numerals.h"
 #include "grammar/regex.h"
+#include "grammar/schema/member_types.h"
 #include "grammar/schema/schema.h"
 
 enum {
@@ -62,18 +63,6 @@ struct schema_node {
     struct schema_node *next;
 };
 
-enum value_type {
-    TYPE_NULL = 1,
-    TYPE_BOOLEAN = 2,
-    TYPE_INTEGER = 4,
-    TYPE_FRACTION = 8,
-    TYPE_STRING = 16,
-    TYPE_ARRAY = 32,
-    TYPE_OBJECT = 64,
-    TYPE_NUMBER = TYPE_INTEGER | TYPE_FRACTION,
-    TYPE_ANY = 127
-};
-
 struct count_range {
     int32_t min;
     int32_t max;
@@ -97,12 +86,16 @@ struct schema_compiler {
     struct map nodes;          /* by a schema's address */
     struct map dfas;           /* by a pattern's mode and text */
     struct map scalars;        /* rules, by a description */
+    struct map outer_rules;    /* by a schema's address */
     struct interner met;       /* lists of terms */
     struct tokens met_rules;   /* and the rule of each */
     int32_t defined;           /* how many of those are defined */
     struct union_rule *unions; /* that are yet to be weighed */
     json_t *made;              /* keeps the JSON that compiling makes */
     json_t *any_string;
+    json_t *no_string;
+    struct notation notation;
+    json_t *outermost; /* the document's schema, while it is defined with punctuation of its own */
     json_t *narrowed; /* a violation that had to share one undeclared member with another */
     struct dfa any_text;
     int32_t comma; /* with whitespace after it */
@@ -141,6 +134,9 @@ struct summary terms_summarize(struct schema_compiler *compiler, struct terms te
 
 /* Whether a violation rules out this string, number, boolean or null. */
 bool terms_exclude(struct schema_compiler *compiler, struct terms terms, json_t *value);
+
+/* By its "type" alone. */
+enum value_type schema_types_of_term(json_t *term);
 
 /* The JSON values in "enum", in "const" and as bounds. Numbers may be wide ones, and each of these takes
  * NULL. */
