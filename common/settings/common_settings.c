@@ -32,7 +32,8 @@ static const struct option_spec COMMON_SPECS[] = {
 /* clang-format off */
 const char *const WORKER_OPTION_NAMES[] = {
     "model", "revision", "download-dir", "offline", "served-model-name", "chat-template",
-    "override-generation-config", "trust-remote-code", "force-think", "task", "quantization", "lora-modules",
+    "override-generation-config", "trust-remote-code", "force-think", "tool-call-parser", "reasoning-parser",
+    "task", "quantization", "lora-modules",
     "adapters-dir", "combination-type", "prompt", "name", "partitions", "router", "routing-deadline-ms",
     "role", "kv-listen", "max-local-prefill-length", "max-prefill-queue-size", "remote-prefill-timeout-ms",
     "stream-interval-ms", "kv-events-token-ids", "allow-reply-topic", "grpc", "kv-events-zmq",

@@ -1,6 +1,6 @@
 /* A model's text, parted into reasoning, text and calls under each form. Where it is cut must not matter. */
 #include "answer/answer_parts.h"
-#include "answer/call_forms.h"
+#include "answer/tool_use.h"
 #include "base/text.h"
 #include "tests/fuzz/harness.h"
 
@@ -68,6 +68,15 @@ static void check_shape(const struct constraints *constraints, const struct buff
     free_parted(&cut);
 }
 
+/* The form of reasoning that has the same name; for the others, mostly the usual one. */
+static const struct reasoning_form *reasoning_for(const struct call_form *form, size_t size) {
+    struct chosen_forms chosen;
+    if (chosen_forms_find(&chosen, NULL, form->name, &(struct error){0})) {
+        return chosen.reasoning;
+    }
+    return size % 7 == 0 ? &REASONING_FORMS[size / 7 % REASONING_NONE] : NULL;
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct buffer text = {0};
     text_append_valid(&text, (const char *)data, size);
@@ -75,10 +84,18 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct constraints constraints = {
         .thinking = size % 3, .one_call = size % 5 == 0, .calls_or_text = size % 4 == 0};
     map_put(&constraints.tool_names, "f", 1, &constraints);
-    for (int form = 0; form < FORM_COUNT; form++) {
+    constraints.parameters = json_pack("{s{s{s{ss}s{s[ss]}}}}", "f", "properties", "s", "type", "string", "n",
+                                       "type", "integer", "string");
+    for (size_t form = 0; form < FORM_COUNT; form++) {
         constraints.form = &CALL_FORMS[form];
-        check_shape(&constraints, &text);
+        constraints.reasoning = reasoning_for(constraints.form, size);
+        /* Without its marker, a form mostly passes the text through. */
+        if (form == size % FORM_COUNT || constraints.form->bare ||
+            strstr(buffer_text(&text), constraints.form->markers[0])) {
+            check_shape(&constraints, &text);
+        }
     }
+    json_decref(constraints.parameters);
     map_free(&constraints.tool_names, NULL);
     buffer_free(&text);
     return 0;

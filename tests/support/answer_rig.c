@@ -18,47 +18,67 @@
 #include "tests/support/job_text.h"
 
 /* Hermes's markers, and some of DeepSeek's, have no tokens here. */
-static const char *const SPECIAL_TOKENS[] = {"<|endoftext|>", "<|im_start|>",   "<|im_end|>",
-                                             "<think>",       "</think>",       "[TOOL_CALLS]",
-                                             "[ARGS]",        "<｜tool▁sep｜>", "<|python_tag|>"};
+static const char *const SPECIAL_TOKENS[] = {
+    "<|endoftext|>", "<|im_start|>", "<|im_end|>",     "<think>",        "</think>",
+    "[TOOL_CALLS]",  "[ARGS]",       "<｜tool▁sep｜>", "<|python_tag|>", NULL};
 
-enum {
-    VOCABULARY_SIZE = TINY_TOKENIZER_SIZE + 6
-};
-
-void answer_rig_use_template(struct answer_rig *rig, const char *text) {
-    struct error error;
+struct error answer_rig_try_template(struct answer_rig *rig, const char *text) {
+    struct error error = {0};
     chat_template_free(rig->served.chat);
     rig->served.chat = chat_template_load(DIRECTORY_SOURCE(rig->served.directory), text, &error);
-    assert_non_null(rig->served.chat);
     rig->preparer.chat = rig->served.chat;
-    rig->preparer.tool_use = tool_use_of(rig->served.chat, rig->preparer.tool_use.chosen);
-}
-
-static void add_special_tokens(const char *directory) {
-    struct buffer changes = {0};
-    for (size_t i = 0; i < COUNT_OF(SPECIAL_TOKENS); i++) {
-        buffer_format(&changes, "%s{\"content\": \"%s\", \"special\": true}",
-                      i ? "," : "{\"added_tokens\": [", SPECIAL_TOKENS[i]);
+    if (rig->served.chat) {
+        rig->preparer.tool_use = tool_use_of(rig->served.chat, rig->preparer.tool_use.chosen);
     }
-    buffer_append_text(&changes, "]}");
-    folder_update_json(directory, "tokenizer.json", changes.data);
-    buffer_free(&changes);
+    return error;
 }
 
-int answer_rig_set_up(void **state) {
+void answer_rig_use_template(struct answer_rig *rig, const char *text) {
+    struct error error = answer_rig_try_template(rig, text);
+    assert_string_equal(error.message, "");
+}
+
+enum {
+    TINY_SPECIAL_TOKENS = 3 /* the first of ours */
+};
+
+static char *write_model(const char *const *tokens) {
+    json_t *added = json_array();
+    json_t *known = json_object();
+    for (size_t i = 0; i < TINY_SPECIAL_TOKENS || tokens[i - TINY_SPECIAL_TOKENS]; i++) {
+        const char *spelling = i < TINY_SPECIAL_TOKENS ? SPECIAL_TOKENS[i] : tokens[i - TINY_SPECIAL_TOKENS];
+        if (!json_object_get(known, spelling)) {
+            json_object_set_new(known, spelling, json_true());
+            json_array_append_new(added, json_pack("{sssb}", "content", spelling, "special", true));
+        }
+    }
+    int size = TINY_TOKENIZER_SIZE - TINY_SPECIAL_TOKENS + (int)json_array_size(added);
+    char *directory = tiny_model_write(&(struct tiny_model){.vocabulary_size = size});
+    json_t *changes = json_pack("{so}", "added_tokens", added);
+    char *text = json_dumps(changes, 0);
+    folder_update_json(directory, "tokenizer.json", text);
+    free(text);
+    json_decref(changes);
+    json_decref(known);
+    return directory;
+}
+
+struct answer_rig *answer_rig_new(const char *const *special_tokens) {
     struct answer_rig *rig = memory_new(1, sizeof *rig);
     struct served_model *served = &rig->served;
-    char *directory = tiny_model_write(&(struct tiny_model){.vocabulary_size = VOCABULARY_SIZE});
-    add_special_tokens(directory);
+    char *directory = write_model(special_tokens);
     served_model_open(served, directory, 1);
     rig->preparer = (struct preparer){*runner_model_info(served->settings.runner), served->tokenizer};
     /* No model runs, so any length fits. */
-    rig->preparer.info.limits.positions = 4096;
-    rig->preparer.info.block_count = 4096;
+    rig->preparer.info.limits.positions = 32768;
+    rig->preparer.info.block_count = 32768;
     assert_true(defaults_load(&rig->preparer.defaults, &served->settings, &(struct error){0}));
-    rig->grammars = grammar_cache_new(served->tokenizer, VOCABULARY_SIZE);
-    *state = rig;
+    rig->grammars = grammar_cache_new(served->tokenizer, rig->preparer.info.config.vocabulary_size);
+    return rig;
+}
+
+int answer_rig_set_up(void **state) {
+    *state = answer_rig_new(SPECIAL_TOKENS);
     return 0;
 }
 
@@ -73,8 +93,7 @@ int answer_rig_tear_down(void **state) {
     return 0;
 }
 
-static struct error try_to_prepare(struct answer_rig *rig, const char *job) {
-    char *text = job_text(job);
+struct error answer_rig_try(struct answer_rig *rig, char *text) {
     struct error error = {0};
     struct request *request = &rig->request;
     request_free(request);
@@ -87,22 +106,27 @@ static struct error try_to_prepare(struct answer_rig *rig, const char *job) {
 }
 
 void answer_rig_prepare(struct answer_rig *rig, const char *job) {
-    struct error error = try_to_prepare(rig, job);
+    struct error error = answer_rig_try(rig, job_text(job));
     assert_string_equal(error.message, "");
 }
 
 void answer_rig_expect_refusal(struct answer_rig *rig, const char *job, const char *words) {
-    struct error error = try_to_prepare(rig, job);
+    struct error error = answer_rig_try(rig, job_text(job));
     job_text_assert_error(&error, ERROR_INVALID_REQUEST, words);
 }
 
-void answer_rig_expect_prompt(struct answer_rig *rig, const char *job, const char *wanted) {
-    answer_rig_prepare(rig, job);
+struct buffer answer_rig_prompt(const struct answer_rig *rig) {
     const struct tokens *prompt = &rig->request.job->prompt;
     struct buffer text = {0};
     for (size_t i = 0; i < prompt->count; i++) {
         tokenizer_token_bytes(rig->served.tokenizer, &text, prompt->ids[i]);
     }
+    return text;
+}
+
+void answer_rig_expect_prompt(struct answer_rig *rig, const char *job, const char *wanted) {
+    answer_rig_prepare(rig, job);
+    struct buffer text = answer_rig_prompt(rig);
     char *ending = job_text(wanted);
     assert_string_equal(text.data + text.length - MIN(text.length, strlen(ending)), ending);
     free(ending);
@@ -117,7 +141,7 @@ static int32_t sample_token(struct choice *choice, const struct tokens *script, 
         return step < script->count && sampling_allows(allowed, script->ids[step]) ? script->ids[step] : -1;
     }
     for (;;) {
-        int32_t token = rand_r(seed) % VOCABULARY_SIZE;
+        int32_t token = rand_r(seed) % choice->rules->vocabulary_size;
         if (sampling_allows(allowed, token)) {
             return token;
         }

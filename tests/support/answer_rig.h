@@ -18,6 +18,16 @@ struct answer_rig {
 int answer_rig_set_up(void **state);
 int answer_rig_tear_down(void **state);
 
+/* With these special tokens, up to a NULL, beside the tiny model's own. */
+struct answer_rig *answer_rig_new(const char *const *special_tokens);
+
+/* Prepares a job, and takes over its text, which is plain JSON. */
+struct error answer_rig_try(struct answer_rig *rig, char *text);
+
+/* The latest job's, for the caller to free. */
+struct buffer answer_rig_prompt(const struct answer_rig *rig);
+
+struct error answer_rig_try_template(struct answer_rig *rig, const char *text);
 void answer_rig_use_template(struct answer_rig *rig, const char *text);
 
 void answer_rig_prepare(struct answer_rig *rig, const char *job);

@@ -230,8 +230,9 @@ json_t *call_grammar_of_free_text(const struct call_form *form, json_t *schemas)
 }
 
 static json_t *framed_text(const struct writer *writer, const struct reasoning_form *form, json_t *text) {
-    return form->text_opening ? sequence_of(json_pack("[oo]", optional(part(writer, form->text_opening)), text))
-                              : text;
+    return form->text_opening
+               ? sequence_of(json_pack("[oo]", optional(part(writer, form->text_opening)), text))
+               : text;
 }
 
 /* The framing before the text is optional, since a prompt may end within it. */
@@ -250,8 +251,9 @@ json_t *call_grammar_of_answer(const struct constraints *constraints, const stru
     }
     if (text) {
         text = framed_text(&writer, form, text);
-        json_array_append_new(
-            answers, form->text_closing ? sequence_of(json_pack("[oo]", text, optional(json_incref(gap)))) : text);
+        json_array_append_new(answers, form->text_closing
+                                           ? sequence_of(json_pack("[oo]", text, optional(json_incref(gap))))
+                                           : text);
     }
     json_decref(gap);
     json_t *answer = json_pack("{so}", "any_of", answers);

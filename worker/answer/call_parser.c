@@ -304,7 +304,8 @@ static bool read_infix(struct call_parser *parser, struct character next) {
 
 static enum pattern_match has_seen_separator(const struct call_parser *parser) {
     const struct call_form *form = parser->constraints->form;
-    bool is_spelt = parser->seen.length > 0 && parser->constraints->marker_is_token && !parser->seen_is_marked;
+    bool is_spelt =
+        parser->seen.length > 0 && parser->constraints->marker_is_token && !parser->seen_is_marked;
     return form->in_header || (is_spelt && strstr(form->separator, form->markers[0]))
                ? PATTERN_NONE
                : has_seen(parser, form->separator);
@@ -392,7 +393,8 @@ static bool read_between_tags(struct call_parser *parser, struct character next)
         return hold(parser, next);
     }
     if (!parser->announced) {
-        if ((opening == PATTERN_NONE && has_seen(parser, form->closing) == PATTERN_NONE) || !announce(parser)) {
+        if ((opening == PATTERN_NONE && has_seen(parser, form->closing) == PATTERN_NONE) ||
+            !announce(parser)) {
             return give_up(parser);
         }
         pass_on(parser, "{", 1);
@@ -435,7 +437,8 @@ static bool read_after_key(struct call_parser *parser, struct character next) {
     }
     if (other == PATTERN_WHOLE) {
         const json_t *schema = json_object_get(parser->constraints->parameters, parser->object.name.data);
-        return begin_value(parser, schema_member_types(schema, buffer_text(&parser->key), parser->key.length));
+        return begin_value(parser,
+                           schema_member_types(schema, buffer_text(&parser->key), parser->key.length));
     }
     if (string == PATTERN_NONE && other == PATTERN_NONE) {
         end_tags(parser);

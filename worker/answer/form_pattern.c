@@ -18,7 +18,8 @@ static enum pattern_match match_choices(const char *pattern, const char *seen, s
 /* In every pattern, what follows a word is no part of one. */
 static size_t measure_word(const char *seen, size_t length) {
     size_t size = 0;
-    while (size < MIN(length, MAX_TOOL_NAME_BYTES) && seen[size] && strchr(TOOL_NAME_CHARACTERS, seen[size])) {
+    while (size < MIN(length, MAX_TOOL_NAME_BYTES) && seen[size] &&
+           strchr(TOOL_NAME_CHARACTERS, seen[size])) {
         size++;
     }
     return size;

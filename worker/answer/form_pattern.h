@@ -14,7 +14,7 @@
 #define FORM_OR "\6"
 #define FORM_END "\7"
 
-/* These do not nest. A parser takes the shortest match, so none may end a pattern with an optional word. */
+/* These do not nest. A parser takes the shortest match. */
 #define FORM_ONE_OF(choices) FORM_BEGIN choices FORM_END
 #define FORM_OPTIONAL(text) FORM_ONE_OF(text FORM_OR)
 

@@ -215,9 +215,9 @@ static bool read_after_quote(struct literal *literal, struct buffer *out, struct
 
 /* With false the state has changed, and the character is still to be read. */
 static bool (*const READERS[])(struct literal *literal, struct buffer *out, struct character next) = {
-    [LITERAL_BETWEEN] = read_between,          [LITERAL_IN_WORD] = read_word,
-    [LITERAL_IN_RAW_QUOTE] = read_raw_quote,   [LITERAL_IN_RAW_STRING] = read_raw_string,
-    [LITERAL_IN_STRING] = read_string,         [LITERAL_IN_ESCAPE] = read_escape,
+    [LITERAL_BETWEEN] = read_between,         [LITERAL_IN_WORD] = read_word,
+    [LITERAL_IN_RAW_QUOTE] = read_raw_quote,  [LITERAL_IN_RAW_STRING] = read_raw_string,
+    [LITERAL_IN_STRING] = read_string,        [LITERAL_IN_ESCAPE] = read_escape,
     [LITERAL_AFTER_QUOTE] = read_after_quote,
 };
 

@@ -24,6 +24,7 @@ struct output_matcher {
 
     /* An opening may begin as the grammar's text does, so both are followed until one of them is left. */
     struct tokens opening;
+    int32_t newline;   /* that may yet come before it, or -1 */
     size_t opened;     /* how many of its tokens have come */
     bool only_opening; /* the grammar has refused one of those */
 
@@ -53,8 +54,24 @@ static void find_opening(struct tokens *opening, const struct reasoning_form *fo
                tokenizer_find(tokenizer, form->markers[1]) >= 0) {
         const char *text = reasoning_form_prefill(form);
         const struct encoding encoding = {.text = text, .length = strcspn(text, "\n")};
-        opening->count = tokenizer_encode(tokenizer, opening, &encoding, &(struct error){0}) ? opening->count : 0;
+        opening->count =
+            tokenizer_encode(tokenizer, opening, &encoding, &(struct error){0}) ? opening->count : 0;
     }
+}
+
+/* Where the prompt leaves its line open, as GLM-4.5's does, the model ends that before it reasons. */
+static int32_t find_leading_newline(const struct output_matcher *matcher, const struct job *job,
+                                    const struct tokenizer *tokenizer) {
+    struct buffer last = {0};
+    tokenizer_token_bytes(tokenizer, &last, job->prompt.ids[job->prompt.count - 1]);
+    bool is_open = last.length > 0 && last.data[last.length - 1] != '\n';
+    buffer_free(&last);
+    for (size_t i = 0; i < COUNT_OF(GAPS) && is_open; i++) {
+        if (GAPS[i].newlines == 1 && matcher->gap_tokens[i] >= 0) {
+            return matcher->gap_tokens[i];
+        }
+    }
+    return -1;
 }
 
 struct output_matcher *output_matcher_new(const struct job *job, const struct tokenizer *tokenizer,
@@ -71,6 +88,7 @@ struct output_matcher *output_matcher_new(const struct job *job, const struct to
     for (size_t i = 0; i < COUNT_OF(GAPS); i++) {
         matcher->gap_tokens[i] = find_gap_token(tokenizer, i);
     }
+    matcher->newline = matcher->opening.count > 0 ? find_leading_newline(matcher, job, tokenizer) : -1;
     return matcher;
 }
 
@@ -135,6 +153,7 @@ static void fill(struct output_matcher *matcher, enum thinking_phase phase) {
         set_all(matcher, &stopping->stop_tokens, true);
     }
     set(matcher, next_of_opening(matcher, phase), true);
+    set(matcher, phase == THINKING_POSSIBLE ? matcher->newline : -1, true);
     for (size_t i = 0; phase == THINKING_CLOSED && i < COUNT_OF(GAPS); i++) {
         if (gap_fits(matcher, i)) {
             set(matcher, matcher->gap_tokens[i], true);
@@ -161,9 +180,11 @@ static bool accept_gap(struct output_matcher *matcher, int32_t token) {
 }
 
 static void accept_opening(struct output_matcher *matcher, int32_t token) {
-    if (++matcher->opened < matcher->opening.count) {
+    matcher->opened += token != matcher->newline;
+    matcher->newline = -1;
+    if (matcher->opened < matcher->opening.count) {
         matcher->only_opening = matcher->only_opening || !grammar_matcher_accept(matcher->grammar, token);
-    } else if (matcher->opened > 1) {
+    } else if (matcher->length > 0) {
         grammar_matcher_free(matcher->grammar);
         matcher->grammar = grammar_matcher_new(matcher->compiled);
     }
@@ -173,7 +194,8 @@ static enum match_verdict judge(struct output_matcher *matcher, enum thinking_ph
     if (thinking_is_open(phase) || (phase == THINKING_CLOSED && accept_gap(matcher, token))) {
         return MATCH_REASONING;
     }
-    if (token == next_of_opening(matcher, phase)) {
+    if (token == next_of_opening(matcher, phase) ||
+        (phase == THINKING_POSSIBLE && token == matcher->newline)) {
         accept_opening(matcher, token);
         return MATCH_REASONING;
     }

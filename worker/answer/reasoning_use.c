@@ -32,7 +32,8 @@ static bool reads_thought(const struct reasoning_form *form, const char *turns, 
         return false;
     }
     const char *text = strstr(thought, TRIAL_RESULT);
-    const struct buffer piece = {(char *)thought, text ? text - thought + strlen(TRIAL_RESULT) : strlen(thought)};
+    const struct buffer piece = {(char *)thought,
+                                 text ? text - thought + strlen(TRIAL_RESULT) : strlen(thought)};
     const struct constraints constraints = {.thinking = THINKING_OPENED, .reasoning = form};
     struct answer_parts parts;
     struct output output = {.finish = FINISH_STOP};
@@ -83,9 +84,9 @@ static bool has_think(const struct buffer *prompt) {
 
 static bool takes_think_out(const struct chat_template *chat) {
     json_t *messages = trial_question();
-    json_array_append_new(messages, json_pack("{ssso}", "role", "assistant", "content",
-                                              json_sprintf("%s" THOUGHT "%s" TRIAL_RESULT, THINK->opening,
-                                                           THINK->closing)));
+    json_array_append_new(
+        messages, json_pack("{ssso}", "role", "assistant", "content",
+                            json_sprintf("%s" THOUGHT "%s" TRIAL_RESULT, THINK->opening, THINK->closing)));
     json_array_append(messages, json_array_get(messages, 0));
     struct buffer text = trial_render(chat, messages, "{}");
     bool takes = strstr(buffer_text(&text), TRIAL_RESULT) && !strstr(buffer_text(&text), THOUGHT);
@@ -94,38 +95,40 @@ static bool takes_think_out(const struct chat_template *chat) {
 }
 
 /* For a template that writes no earlier reasoning. `on` is its prompt for an answer that has some. */
-static void find_signs(struct reasoning_use *use, const struct chat_template *chat, const struct buffer *on) {
+static void find_signs(struct reasoning_use *use, const struct chat_template *chat, const struct buffer *on,
+                       const struct buffer *off) {
     for (size_t i = REASONING_THINK + 1; i < REASONING_NONE && !use->form; i++) {
         const struct reasoning_form *form = &REASONING_FORMS[i];
-        bool is_named = chat_template_mentions(chat, form->opening) && chat_template_mentions(chat, form->closing);
+        bool is_named =
+            chat_template_mentions(chat, form->opening) && chat_template_mentions(chat, form->closing);
         use->form = is_named ? form : NULL;
     }
     struct buffer usual = trial_render(chat, trial_question(), "{}");
-    struct buffer off = trial_render(chat, trial_question(), NOT_THINKING);
-    if (!use->form && (has_think(on) || has_think(&usual) || has_think(&off) || takes_think_out(chat))) {
+    if (!use->form && (has_think(on) || has_think(&usual) || has_think(off) || takes_think_out(chat))) {
         use->form = THINK;
     }
     /* The switch adds markers to the end of the prompt. */
     const char *shorter = trial_after_question(on);
-    const char *longer = trial_after_question(&off);
+    const char *longer = trial_after_question(off);
     if (strlen(shorter) > strlen(longer)) {
         longer = shorter;
-        shorter = trial_after_question(&off);
+        shorter = trial_after_question(off);
     }
     size_t shared = strlen(shorter);
     if (!use->form && shared > 0 && strncmp(shorter, longer, shared) == 0 && strpbrk(longer + shared, "<[")) {
         trial_excerpt(use->unknown, longer + shared, strlen(longer + shared));
     }
     buffer_free(&usual);
-    buffer_free(&off);
 }
 
 struct reasoning_use reasoning_use_of(const struct chat_template *chat) {
-    struct reasoning_use use = {0};
-    struct buffer prompt = trial_render(chat, trial_question(), THINKING);
-    if (!try_thought(&use, chat, &prompt, false) && !try_thought(&use, chat, &prompt, true)) {
-        find_signs(&use, chat, &prompt);
+    struct buffer on = trial_render(chat, trial_question(), THINKING);
+    struct buffer off = trial_render(chat, trial_question(), NOT_THINKING);
+    struct reasoning_use use = {.has_switch = strcmp(buffer_text(&on), buffer_text(&off)) != 0};
+    if (!try_thought(&use, chat, &on, false) && !try_thought(&use, chat, &on, true)) {
+        find_signs(&use, chat, &on, &off);
     }
-    buffer_free(&prompt);
+    buffer_free(&on);
+    buffer_free(&off);
     return use;
 }

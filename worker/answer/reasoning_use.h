@@ -9,6 +9,7 @@
 struct reasoning_use {
     const struct reasoning_form *form;
     char unknown[MAX_EXCERPT_BYTES]; /* what it writes, if that is in none of our forms */
+    bool has_switch;                 /* enable_thinking changes its prompt */
 };
 
 struct reasoning_use reasoning_use_of(const struct chat_template *chat);

@@ -6,7 +6,8 @@
 #include "grammar/schema/member_types.h"
 
 struct tagged_value {
-    enum value_type types; /* with TYPE_STRING, it is a string unless it spells a value of one of the others */
+    enum value_type
+        types; /* with TYPE_STRING, it is a string unless it spells a value of one of the others */
     bool skips_newline;
     bool is_string;
     enum value_type begun; /* by its first character */

@@ -11,13 +11,15 @@
 /* JSON is the same in every template. Other syntaxes have ways of their own with types and escapes. */
 #define PLAIN_ARGUMENTS "{\"trial_key\": \"trial_value\"}"
 #define AWKWARD_ARGUMENTS                                                                                    \
-    "{\"trial_key\": \"trial_value\", \"a\": \"\\\"b\\\" & <c>\\nd\", \"e\": \"1\", \"f\": 2, \"g\": true, "  \
+    "{\"trial_key\": \"trial_value\", \"a\": \"\\\"b\\\" & <c>\\nd\", \"e\": \"1\", \"f\": 2, \"g\": true, " \
     "\"h\": [{\"i\": \"j\"}]}"
 
 #define TYPED(key, type) "\"" key "\": {\"type\": \"" type "\", \"description\": \"b\"}"
 #define PARAMETERS                                                                                           \
-    "{\"type\": \"object\", \"required\": [\"trial_key\"], \"properties\": {" TYPED("trial_key", "string") ", " TYPED("e", "string") "}}"
-#define TOOLS(more) "{\"tools\": [{\"type\": \"function\", \"function\": {\"name\": \"" TRIAL_TOOL "\"" more "}}]}"
+    "{\"type\": \"object\", \"required\": [\"trial_key\"], \"properties\": {" TYPED(                         \
+        "trial_key", "string") ", " TYPED("e", "string") "}}"
+#define TOOLS(more)                                                                                          \
+    "{\"tools\": [{\"type\": \"function\", \"function\": {\"name\": \"" TRIAL_TOOL "\"" more "}}]}"
 
 static const char VARIABLES[] = TOOLS(", \"description\": \"a\", \"parameters\": " PARAMETERS);
 
@@ -75,8 +77,7 @@ static bool reads_call(const struct call_form *form, const char *turns) {
     map_put(&constraints.tool_names, TRIAL_TOOL, strlen(TRIAL_TOOL), &constraints);
     struct call_parser parser = {&constraints};
     call_parser_feed(&parser, start, strlen(start), false);
-    bool is_read = parser.state == CALLS_DONE && !strstr(buffer_text(&parser.text), form->markers[0]) &&
-                   has_arguments(&parser.calls.items[0], arguments_for(form));
+    bool is_read = parser.state == CALLS_DONE && has_arguments(&parser.calls.items[0], arguments_for(form));
     call_parser_free(&parser);
     map_free(&constraints.tool_names, NULL);
     json_decref(constraints.parameters);
@@ -99,8 +100,10 @@ static void try_style(struct tool_use *use, const struct chat_template *chat,
     use->needs_calls_as_text |= result && !value;
     if (value) {
         struct buffer awkward = render_round_trip(chat, style, AWKWARD_ARGUMENTS);
-        for (const struct call_form *form = CALL_FORMS; form < CALL_FORMS + FORM_COUNT && !use->form; form++) {
-            bool is_read = reads_call(form, form->syntax == ARGUMENTS_JSON ? turns : trial_after_question(&awkward));
+        for (const struct call_form *form = CALL_FORMS; form < CALL_FORMS + FORM_COUNT && !use->form;
+             form++) {
+            bool is_read =
+                reads_call(form, form->syntax == ARGUMENTS_JSON ? turns : trial_after_question(&awkward));
             use->form = is_read ? form : NULL;
         }
         if (use->form || !use->shows_calls) {
@@ -178,7 +181,8 @@ static void number_calls(json_t *messages, enum call_ids ids, struct tokens *own
 }
 
 /* A call's own name proves nothing, since the list of tools has it too. */
-int tool_use_find_dropped_call(const struct chat_template *chat, const struct conversation *conversation, enum call_ids ids) {
+int tool_use_find_dropped_call(const struct chat_template *chat, const struct conversation *conversation,
+                               enum call_ids ids) {
     struct conversation trial = *conversation;
     struct tokens owners = {0};
     trial.messages = json_deep_copy(conversation->messages);

@@ -32,4 +32,5 @@ struct tool_use tool_use_of(const struct chat_template *chat, struct chosen_form
 
 /* The index of the first message with a call that the template would leave out of this conversation, or -1.
  */
-int tool_use_find_dropped_call(const struct chat_template *chat, const struct conversation *conversation, enum call_ids ids);
+int tool_use_find_dropped_call(const struct chat_template *chat, const struct conversation *conversation,
+                               enum call_ids ids);

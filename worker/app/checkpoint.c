@@ -101,6 +101,7 @@ struct service_settings checkpoint_service_settings(const struct checkpoint *che
                    .swap_bytes = (size_t)(settings->swap_space_gib * GIB),
                    .speculative_tokens = settings->speculative_tokens},
         .force_think = settings->force_think,
+        .forms = settings->forms,
         .watchdog_s = settings->watchdog_s,
     };
 }

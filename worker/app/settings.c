@@ -40,7 +40,12 @@ static const struct option_spec MODEL_SPECS[] = {
      "Overrides keys of generation_config.json, which holds the defaults of jobs"},
     {"trust-remote-code", OPTION_SWITCH, WORKER(trust_remote_code), NULL,
      "Accepted as in vLLM, but no model's code is ever run"},
-    {"force-think", OPTION_SWITCH, WORKER(force_think), NULL, "Open each answer to a chat with <think>"},
+    {"force-think", OPTION_SWITCH, WORKER(force_think), NULL,
+     "Open each answer to a chat with its reasoning"},
+    {"tool-call-parser", OPTION_TEXT, WORKER(tool_call_parser), "NAME",
+     "The form of the model's calls, in place of the one that its chat template shows"},
+    {"reasoning-parser", OPTION_TEXT, WORKER(reasoning_parser), "NAME",
+     "The same for its reasoning; none leaves that in the text"},
     {"task", OPTION_CHOICE, WORKER(task), NULL,
      "auto scores if the checkpoint has a score head or a value head", "auto", .choices = TASK_NAMES},
     {"quantization", OPTION_CHOICE, WORKER(quantization), NULL,
@@ -195,6 +200,10 @@ static bool check_engine(struct settings *settings, struct error *error) {
     return read_device(settings, error);
 }
 
+static bool read_forms(struct settings *settings, struct error *error) {
+    return chosen_forms_find(&settings->forms, settings->tool_call_parser, settings->reasoning_parser, error);
+}
+
 static bool check_replay(const struct settings *settings, struct error *error) {
     return settings->kv_events_zmq || !settings->kv_events_replay ||
            error_set(error, ERROR_SETUP, "--kv-events-replay needs --kv-events-zmq");
@@ -284,11 +293,11 @@ enum options_result settings_read(struct settings *settings, char *const *words,
     if (result != OPTIONS_RUN) {
         return result;
     }
-    bool valid = common_settings_apply(&settings->common, &program, error) &&
-                 check_supported(settings, error) && check_engine(settings, error) &&
-                 check_role(settings, error) && check_replay(settings, error) &&
-                 check_reply_prefixes(&settings->reply_topic_prefixes, error) &&
-                 check_something_to_serve(settings, error) && resolve_names(settings, error);
+    bool valid =
+        common_settings_apply(&settings->common, &program, error) && check_supported(settings, error) &&
+        check_engine(settings, error) && read_forms(settings, error) && check_role(settings, error) &&
+        check_replay(settings, error) && check_reply_prefixes(&settings->reply_topic_prefixes, error) &&
+        check_something_to_serve(settings, error) && resolve_names(settings, error);
     options_warn_of_repeats(&settings->options);
     return valid ? OPTIONS_RUN : OPTIONS_FAILED;
 }
@@ -300,7 +309,7 @@ bool settings_amend(struct settings *settings, const struct settings *base, cons
     struct option_table tables[TABLE_COUNT];
     list_tables(tables, settings);
     return options_amend(&settings->options, &base->options, tables, COUNT_OF(tables), changes, error) &&
-           check_supported(settings, error) && check_engine(settings, error) &&
+           check_supported(settings, error) && check_engine(settings, error) && read_forms(settings, error) &&
            resolve_names(settings, error);
 }
 

@@ -1,6 +1,7 @@
 /* The options of sluice-worker. Text that was not given, and has no default, is NULL. */
 #pragma once
 
+#include "answer/tool_use.h"
 #include "http/server/http_server.h"
 #include "hub/hub.h"
 #include "settings/common_settings.h"
@@ -42,8 +43,11 @@ struct settings {
     const char *generation_override; /* a JSON object */
     bool trust_remote_code;
     bool force_think;
-    int task;         /* enum model_task */
-    int quantization; /* enum quantization_method */
+    const char *tool_call_parser;
+    const char *reasoning_parser;
+    struct chosen_forms forms; /* that those two name */
+    int task;                  /* enum model_task */
+    int quantization;          /* enum quantization_method */
     struct option_list lora_modules;
     const char *adapters_directory;
     int combination; /* enum combination */

@@ -141,9 +141,9 @@ static const struct {
     const char *name;
     int32_t (*build)(struct builder *builder, json_t *value);
 } FORMS[] = {
-    {"schema", build_schema}, {"regex", build_regex},    {"choice", build_choice},
-    {"text", build_text},     {"token", build_token},    {"space", build_space},
-    {"any_of", build_group},  {"sequence", build_group}, {"repeat", build_repeat},
+    {"schema", build_schema},     {"regex", build_regex},         {"choice", build_choice},
+    {"text", build_text},         {"token", build_token},         {"space", build_space},
+    {"any_of", build_group},      {"sequence", build_group},      {"repeat", build_repeat},
     {"notation", build_notation}, {"arguments", build_arguments},
 };
 

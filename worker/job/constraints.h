@@ -24,7 +24,7 @@ static inline bool thinking_is_open(enum thinking_phase phase) {
 struct constraints {
     enum thinking_phase thinking;
     const struct reasoning_form *reasoning; /* NULL is read as <think> */
-    bool framing_is_token;                  /* its markers have tokens, and are mere text when others spell them */
+    bool framing_is_token;   /* its markers have tokens, and are mere text when others spell them */
     struct grammar *grammar; /* of what follows the reasoning, or NULL. With it a job has no stop strings. */
 
     const struct call_form *form; /* NULL when calls are not looked for */

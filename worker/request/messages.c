@@ -179,8 +179,11 @@ static bool resolve_message(json_t *message, size_t index, char *function_id, st
         return error_set(error, ERROR_INVALID_REQUEST, "a message must be an object with role and content");
     }
     json_tree_drop_nulls(message);
-    if (given_member(message, "audio")) {
-        return error_set(error, ERROR_INVALID_REQUEST, "audio is not supported");
+    static const char *const media[] = {"audio", "audios", "images", "videos"};
+    for (size_t i = 0; i < COUNT_OF(media); i++) {
+        if (given_member(message, media[i])) {
+            return error_set(error, ERROR_INVALID_REQUEST, "%s is not supported; only text is", media[i]);
+        }
     }
     return recast_function_call(message, index, function_id, error) && resolve_role(message, error) &&
            resolve_calls(message, error) && resolve_content(message, error);

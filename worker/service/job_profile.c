@@ -33,8 +33,9 @@ char *job_profile_write(const struct preparer *preparer) {
                                 "defaults", defaults_export(&preparer->defaults), "force_think",
                                 preparer->force_think, "max_length", prepare_max_length(&preparer->info));
     const struct chosen_forms *forms = &preparer->tool_use.chosen;
-    json_object_update_new(profile, json_pack("{ss* ss*}", "tool_call_parser", forms->calls ? forms->calls->name : NULL,
-                                              "reasoning_parser", forms->reasoning ? forms->reasoning->name : NULL));
+    json_object_update_new(profile, json_pack("{ss* ss*}", "tool_call_parser",
+                                              forms->calls ? forms->calls->name : NULL, "reasoning_parser",
+                                              forms->reasoning ? forms->reasoning->name : NULL));
     char *text = json_dumps(profile, JSON_COMPACT | JSON_SORT_KEYS | DEFAULTS_JSON_FLAGS);
     json_decref(profile);
     return text;
@@ -48,9 +49,10 @@ static bool unpack(struct cached_profile *profile, json_t *root) {
     int force_think = 0;
     const char *calls = NULL;
     const char *reasoning = NULL;
-    if (json_unpack(root, "{so so sb si s?s s?s !}", "chat_template", &template, "defaults", &defaults, "force_think",
-                    &force_think, "max_length", &preparer->pinned_max_length, "tool_call_parser", &calls, "reasoning_parser", &reasoning) != 0 ||
- !chosen_forms_find(&preparer->tool_use.chosen, calls, reasoning, &profile->error) ||
+    if (json_unpack(root, "{so so sb si s?s s?s !}", "chat_template", &template, "defaults", &defaults,
+                    "force_think", &force_think, "max_length", &preparer->pinned_max_length,
+                    "tool_call_parser", &calls, "reasoning_parser", &reasoning) != 0 ||
+        !chosen_forms_find(&preparer->tool_use.chosen, calls, reasoning, &profile->error) ||
         !json_is_object(defaults) || preparer->pinned_max_length < 1) {
         return error_set(&profile->error, ERROR_INVALID_REQUEST,
                          "they are damaged, or a later version of Sluice wrote them");

@@ -23,7 +23,8 @@ static const char *shipped_template(const struct preparer *preparer) {
 
 static json_t *whole_tools(const json_t *tools) {
     json_t *whole = json_deep_copy(tools);
-    json_t *defaults = json_pack("{sss{sss{}}}", "description", "", "parameters", "type", "object", "properties");
+    json_t *defaults =
+        json_pack("{sss{sss{}}}", "description", "", "parameters", "type", "object", "properties");
     for (size_t i = 0; i < json_array_size(whole); i++) {
         json_object_update_missing(json_object_get(json_array_get(whole, i), "function"), defaults);
     }
@@ -48,7 +49,8 @@ void constraints_prepare_messages(struct request *request, const struct preparer
 /* In a chat, only the template's own marker counts. */
 static bool ends_with(const struct buffer *prompt, const struct buffer *from_user, const char *marker) {
     size_t end = prompt->length;
-    return reasoning_marker_ends(buffer_text(prompt), &end, marker) && !(from_user && from_user->data[end - 1]);
+    return reasoning_marker_ends(buffer_text(prompt), &end, marker) &&
+           !(from_user && from_user->data[end - 1]);
 }
 
 static bool is_in_reasoning(const json_t *message, const struct reasoning_form *form) {
@@ -75,8 +77,8 @@ bool constraints_resolve_thinking(struct request *request, const struct preparer
     constraints->reasoning = from_user || request->force_think ? preparer->tool_use.reasoning.form : NULL;
     const struct reasoning_form *form = reasoning_form_of(constraints);
     if (!form->opening) {
-        return !request->force_think ||
-               error_set(error, ERROR_INVALID_REQUEST, "force_think cannot be met under --reasoning-parser none");
+        return !request->force_think || error_set(error, ERROR_INVALID_REQUEST,
+                                                  "force_think cannot be met under --reasoning-parser none");
     }
     const char *opening = reasoning_form_prefill(form);
     bool is_open = ends_with(prompt, from_user, form->opening);
@@ -146,23 +148,23 @@ bool constraints_check_prompt(const struct request *request, const struct prepar
 
 static bool refuse_form(const struct preparer *preparer, struct error *error) {
     const char *written = preparer->tool_use.unknown;
-    return error_set(error, ERROR_INVALID_REQUEST,
-                     "tools: the chat template writes calls in none of the forms that can be parsed%s%s. Send "
-                     "tool_choice \"none\" to get them as text, name a form with --tool-call-parser, or " ADVICE,
-                     *written ? ": " : "", written, shipped_template(preparer));
+    return error_set(
+        error, ERROR_INVALID_REQUEST,
+        "tools: the chat template writes calls in none of the forms that can be parsed%s%s. Send "
+        "tool_choice \"none\" to get them as text, name a form with --tool-call-parser, or " ADVICE,
+        *written ? ": " : "", written, shipped_template(preparer));
 }
 
 /* Such reasoning would pass for the answer's text. */
 static bool check_reasoning(const struct request *request, const struct preparer *preparer,
                             struct error *error) {
-    const char *written = preparer->tool_use.reasoning.unknown;
-    return !*written || !request->messages ||
-           json_is_false(json_object_get(request->variables, "enable_thinking")) ||
+    const struct reasoning_use *use = &preparer->tool_use.reasoning;
+    bool is_off = use->has_switch && json_is_false(json_object_get(request->variables, "enable_thinking"));
+    return !*use->unknown || !request->messages || is_off ||
            error_set(error, ERROR_INVALID_REQUEST,
                      "messages: the chat template writes reasoning in none of the forms that can be parsed: "
-                     "%s. Send reasoning_effort \"none\", or start the worker with --reasoning-parser none to "
-                     "get it as text",
-                     written);
+                     "%s. Start the worker with --reasoning-parser none to get it as text%s",
+                     use->unknown, use->has_switch ? ", or send reasoning_effort \"none\"" : "");
 }
 
 /* Calls that are demanded replace the format of the text; others stand beside it. */
@@ -195,7 +197,8 @@ static bool resolve_calls(struct request *request, const struct preparer *prepar
     if (!constraints->form) {
         return refuse_form(preparer, error);
     }
-    constraints->marker_is_token = call_form_opens_with_marker(constraints->form) && tokenizer_find(preparer->tokenizer, constraints->form->markers[0]) >= 0;
+    constraints->marker_is_token = call_form_opens_with_marker(constraints->form) &&
+                                   tokenizer_find(preparer->tokenizer, constraints->form->markers[0]) >= 0;
     constraints->one_call = toolset->one_call || constraints->form->one_call;
     /* With the prompt in it, the turns of a conversation get different ids under one seed. */
     constraints->call_key = XXH3_64bits_withSeed(job->prompt.ids, job->prompt.count * sizeof *job->prompt.ids,
@@ -229,13 +232,15 @@ static void drop_stop_strings(struct request *request) {
 }
 
 /* Replaces the schemas that cannot be enforced with that of any object. Fails at a strict tool's. */
-static bool loosen_schemas(struct request *request, const struct preparer *preparer, json_t *schemas, struct error *error) {
+static bool loosen_schemas(struct request *request, const struct preparer *preparer, json_t *schemas,
+                           struct error *error) {
     int64_t steps = 0;
     for (void *entry = json_object_iter(schemas); entry && steps < MAX_SORTING_STEPS;
          entry = json_object_iter_next(schemas, entry)) {
         const char *name = json_object_iter_key(entry);
         json_t *alone = json_pack("{sO}", name, json_object_iter_value(entry));
-        json_t *source = call_grammar_of_calls(request->job->constraints.form, preparer->tokenizer, alone, true);
+        json_t *source =
+            call_grammar_of_calls(request->job->constraints.form, preparer->tokenizer, alone, true);
         bool compiles = grammar_check(source, &steps, error);
         json_decref(source);
         json_decref(alone);

@@ -19,7 +19,7 @@ struct service_settings {
     struct engine_settings engine;
     bool force_think; /* what a chat job that does not say gets */
     struct chosen_forms forms;
-    int watchdog_s;   /* a step that takes longer than this is a failure */
+    int watchdog_s; /* a step that takes longer than this is a failure */
 
     void *context;
     void (*on_cache_events)(void *context, const struct cache_event *events, size_t count);

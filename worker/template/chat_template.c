@@ -268,7 +268,9 @@ static void trust_role(struct sandbox *sandbox, struct table *message) {
 
 /* A model that wrote these as tokens must find them so in its earlier turns. */
 static void trust_own_markers(struct sandbox *sandbox, struct table *message) {
-    static const char *const markers[] = {"<think>", "</think>", "<tool_call>", "</tool_call>", "<|tool_call|>", "<|tool_call_start|>", "<|tool_call_end|>"};
+    static const char *const markers[] = {"<think>",          "</think>",      "<tool_call>",
+                                          "</tool_call>",     "<|tool_call|>", "<|tool_call_start|>",
+                                          "<|tool_call_end|>"};
     struct value *content = table_find(sandbox, message, value_text("content"));
     if (!content || content->kind != VALUE_STRING || content->string.length == 0) {
         return;
@@ -330,7 +332,8 @@ static void restyle(struct sandbox *sandbox, struct table *message, const struct
     }
 }
 
-static struct value import_messages(struct sandbox *sandbox, json_t *json, const struct message_style *style) {
+static struct value import_messages(struct sandbox *sandbox, json_t *json,
+                                    const struct message_style *style) {
     struct value messages = value_from_json(sandbox, json, true);
     struct list items = value_items(sandbox, messages);
     for (size_t i = 0; i < items.count; i++) {
@@ -344,7 +347,8 @@ static struct value import_messages(struct sandbox *sandbox, json_t *json, const
         alias_reasoning(sandbox, items.items[i].table);
         bool as_parts = false;
         for (size_t role = 0; role < COUNT_OF(ROLES); role++) {
-            as_parts |= style->content_as_parts[role] && message_has_role(json_array_get(json, i), ROLES[role]);
+            as_parts |=
+                style->content_as_parts[role] && message_has_role(json_array_get(json, i), ROLES[role]);
         }
         restyle(sandbox, items.items[i].table, style, as_parts);
     }
@@ -357,7 +361,8 @@ static void render(struct sandbox *sandbox, void *context) {
     struct scope *scope = scope_new(sandbox, NULL);
     struct table *given = &scope->variables;
     *given = *value_from_json(sandbox, rendering->special_tokens, false).table;
-    table_set(sandbox, given, value_text("messages"), import_messages(sandbox, conversation->messages, &rendering->program->style));
+    table_set(sandbox, given, value_text("messages"),
+              import_messages(sandbox, conversation->messages, &rendering->program->style));
     table_set(sandbox, given, value_text("add_generation_prompt"),
               value_boolean(conversation->add_generation_prompt));
     table_set(sandbox, given, value_text("tools"), value_none());
@@ -382,13 +387,15 @@ enum {
     "\"function\": {\"name\": \"f\", \"arguments\": {}}}]"
 
 /* Whether the prompt has the probe, and not merely in a printed list of parts. */
-static bool shows_probe(const struct chat_template *chat, const struct program *program, const char *messages) {
+static bool shows_probe(const struct chat_template *chat, const struct program *program,
+                        const char *messages) {
     const struct conversation conversation = {.messages = json_loads(messages, 0, NULL)};
     struct sandbox sandbox = {.steps = TEMPLATE_MAX_STEPS - MAX_PROBE_STEPS};
     struct rendering rendering = {program, chat->texts.special_tokens, &conversation};
     bool shows = sandbox_try(&sandbox, render, &rendering, &(struct error){0}) && rendering.prompt.length > 0;
     const char *end = shows ? rendering.prompt.bytes + rendering.prompt.length : NULL;
-    const char *at = shows ? memmem(rendering.prompt.bytes, rendering.prompt.length, PROBE, strlen(PROBE)) : NULL;
+    const char *at =
+        shows ? memmem(rendering.prompt.bytes, rendering.prompt.length, PROBE, strlen(PROBE)) : NULL;
     const char *after = at ? at + strlen(PROBE) : NULL;
     shows = at && !(end - after > 1 && (*after == '\'' || *after == '"') && after[1] == '}');
     sandbox_free(&sandbox);
@@ -414,7 +421,8 @@ static void find_style(const struct chat_template *chat, struct program *program
         "{\"role\": \"tool\", \"tool_call_id\": \"abcdefghi\", \"content\": \"" PROBE "\"}]",
     };
     static const char reasoned[] =
-        "[" ASKED ", {\"role\": \"assistant\", \"content\": \"\", \"reasoning_content\": \"" PROBE "\", " CALLED "}]";
+        "[" ASKED ", {\"role\": \"assistant\", \"content\": \"\", \"reasoning_content\": \"" PROBE
+        "\", " CALLED "}]";
     static const char *const keys[] = {NULL, "reasoning", "tool_plan"};
     struct message_style *style = &program->style;
     for (size_t role = 0; role < COUNT_OF(ROLES); role++) {

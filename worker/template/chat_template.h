@@ -45,6 +45,7 @@ struct rendered_prompt {
 
 /* Fills a zeroed `out`, whose buffers the caller frees, on failure too. Fails with ERROR_INVALID_REQUEST.
  * System messages that the template would refuse or leave out are joined into one, which comes first.
- * So are a user's messages in a row, if it refuses them. A template that reads only content parts gets those. */
+ * So are a user's messages in a row, if it refuses them. A template that reads only content parts gets those.
+ */
 bool chat_template_render(const struct chat_template *chat, struct rendered_prompt *out,
                           const struct conversation *conversation, struct error *error);

@@ -9,8 +9,9 @@
 /* Templates mark turns, reasoning and tools with tokens of these shapes, which Qwen, DeepSeek and many
  * fine-tunes do not call special. */
 static const char *const MARKER_PATTERNS[] = {
-    "<|*>", "<*|>", "｜DSML｜", "<*think*>", "<*:tool_call>", "<*arg_*>", "<*function_call*>", "<*TOOLCALL>", "\\[*THINK]", "<｜*｜>",  "<*_of_turn>", "\\[INST]", "\\[/INST]", 
-    "<tool*>", "</tool*>", "\\[*TOOL*]", "\\[ARGS]", "\\[CALL_ID]",
+    "<|*>",        "<*|>",       "｜DSML｜", "<*think*>",   "<*:tool_call>", "<*arg_*>",  "<*function_call*>",
+    "<*TOOLCALL>", "\\[*THINK]", "<｜*｜>",  "<*_of_turn>", "\\[INST]",      "\\[/INST]", "<tool*>",
+    "</tool*>",    "\\[*TOOL*]", "\\[ARGS]", "\\[CALL_ID]",
 };
 
 /* The flags are ints because jansson unpacks into those. */

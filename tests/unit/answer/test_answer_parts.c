@@ -271,7 +271,8 @@ static void jumbled_fragments_are_parsed_alike_in_any_pieces(void **state) {
         struct constraints constraints = with_form(round % FORM_COUNT);
         map_put(&constraints.tool_names, "f", 1, &constraints);
         const struct call_form *form = constraints.form;
-        const char *own[] = {form->opening, form->members ? "{" : form->infix, form->closing, form->separator};
+        const char *own[] = {form->opening, form->members ? "{" : form->infix, form->closing,
+                             form->separator};
         struct buffer text = {0};
         for (int i = 0; i < 14; i++) {
             size_t pick = rand_r(&seed) % (COUNT_OF(fragments) + 2 * COUNT_OF(own));

@@ -106,6 +106,7 @@ static void the_rest_is_refused_by_name(void **state) {
     (void)state;
     static const char *const cases[][2] = {
         {"'messages':[{'role':'assistant','audio':{'id':'a'}}]", "messages[0]: audio is not supported"},
+        {"'messages':[{'role':'user','content':'a','images':['b']}]", "messages[0]: images is not supported"},
         {"'messages':[{'role':'user','content':[{'type':'input_audio'}]}]", "the type \"input_audio\""},
         {"'messages':[{'role':'user','content':[{'type':'file'}]}]", "the type \"file\""},
         {"'messages':[{'role':'assistant','content':[{'type':'refusal'}]}]", "\"refusal\": STRING"},

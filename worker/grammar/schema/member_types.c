@@ -19,8 +19,9 @@ static enum value_type types_of(struct search *search, json_t *schema, bool of_m
 
 static enum value_type types_of_listed(struct search *search, const json_t *value, bool of_member) {
     if (of_member) {
-        return search->key.text ? schema_type_of(json_object_getn(value, search->key.text, search->key.length))
-                                : TYPE_ANY;
+        return search->key.text
+                   ? schema_type_of(json_object_getn(value, search->key.text, search->key.length))
+                   : TYPE_ANY;
     }
     return schema_type_of(value);
 }
@@ -30,15 +31,17 @@ static enum value_type own_types(struct search *search, json_t *schema, bool of_
     const json_t *constant = json_object_get(schema, "const");
     enum value_type types = constant ? types_of_listed(search, constant, of_member) : listed ? 0 : TYPE_ANY;
     for (size_t i = 0; i < json_array_size(listed); i++) {
-        types |= ++search->visits > MAX_VISITS ? TYPE_ANY
-                                               : types_of_listed(search, json_array_get(listed, i), of_member);
+        types |= ++search->visits > MAX_VISITS
+                     ? TYPE_ANY
+                     : types_of_listed(search, json_array_get(listed, i), of_member);
     }
     types |= types & TYPE_NUMBER ? TYPE_NUMBER : 0; /* 1 may be written as 1.0 */
     if (!of_member) {
         return types & schema_types_of_term(schema);
     }
     const json_t *properties = json_object_get(schema, "properties");
-    json_t *own = search->key.text ? json_object_getn(properties, search->key.text, search->key.length) : NULL;
+    json_t *own =
+        search->key.text ? json_object_getn(properties, search->key.text, search->key.length) : NULL;
     if (!own && !json_object_get(schema, "patternProperties")) {
         own = json_object_get(schema, "additionalProperties");
     }

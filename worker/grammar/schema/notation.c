@@ -65,8 +65,8 @@ int32_t notation_key(struct schema_compiler *compiler, struct word *name, struct
     if (has_bare_keys(compiler)) {
         int32_t key = bare_text(compiler, keys, compiler->notation.bare_key, weight);
         if (name && key == NO_TEXT) {
-            compilation_fail(compiler->compilation, "this model's form of calls cannot spell the key \"%.40s\"",
-                             name->text);
+            compilation_fail(compiler->compilation,
+                             "this model's form of calls cannot spell the key \"%.40s\"", name->text);
         }
         return key;
     }
@@ -124,8 +124,9 @@ int32_t notation_member(struct schema_compiler *compiler, int32_t key, const str
     enum value_type types =
         schema_member_types(compiler->outermost, name ? name->text : NULL, name ? name->length : 0);
     int32_t string = types & TYPE_STRING ? bare_string(compiler, value, types) : NO_TEXT;
-    int32_t other =
-        types == TYPE_STRING ? NO_TEXT : schema_rule(compiler, terms_with(compiler, value, compiler->no_string));
+    int32_t other = types == TYPE_STRING
+                        ? NO_TEXT
+                        : schema_rule(compiler, terms_with(compiler, value, compiler->no_string));
     int32_t either = notation->string_infix == NO_TEXT
                          ? RULES_SEQUENCE(rules, notation->infix, RULES_CHOICE(rules, string, other))
                          : RULES_CHOICE(rules, RULES_SEQUENCE(rules, notation->string_infix, string),

@@ -132,7 +132,8 @@ static int32_t other_member_rule(struct schema_compiler *compiler, struct terms 
             others->kind_count++;
         }
         if (key != NO_TEXT) {
-            members = RULES_CHOICE(compiler->rules, members, notation_member(compiler, key, NULL, class->value));
+            members =
+                RULES_CHOICE(compiler->rules, members, notation_member(compiler, key, NULL, class->value));
         }
     }
     return members;
@@ -291,8 +292,10 @@ static int compare_names(const void *left, const void *right) {
 /* As Jinja's dictsort does. */
 static void sort_names(struct object_plan *plan) {
     size_t count = 0;
-    struct word *names = compilation_new(plan->compiler->compilation, json_object_size(plan->names), sizeof *names);
-    for (void *entry = json_object_iter(plan->names); entry; entry = json_object_iter_next(plan->names, entry)) {
+    struct word *names =
+        compilation_new(plan->compiler->compilation, json_object_size(plan->names), sizeof *names);
+    for (void *entry = json_object_iter(plan->names); entry;
+         entry = json_object_iter_next(plan->names, entry)) {
         names[count++] = schema_key(entry);
     }
     qsort(names, count, sizeof *names, compare_names);
@@ -334,7 +337,8 @@ static void add_variants(struct object_plan *plan, struct property *property,
         }
     }
     struct variant *variant = compilation_new(compiler->compilation, 1, sizeof *variant);
-    *variant = (struct variant){notation_member(compiler, wrong->key, &wrong->name, value), marks, property->variants};
+    *variant = (struct variant){notation_member(compiler, wrong->key, &wrong->name, value), marks,
+                                property->variants};
     property->variants = variant;
     property->possible |= marks;
 }
@@ -515,7 +519,8 @@ int32_t schema_object(struct schema_compiler *compiler, struct terms terms, cons
         lacking > 1 ? rules_give_role(compiler->rules, rules_text(compiler->rules, "{"), BEFORE_DISTINCT)
                     : compiler->braces[0],
         compiler->braces[1]};
-    int32_t rule = schema_list(compiler, notation_is_outer(compiler) ? compiler->notation.braces : braces, expand, &plan, start);
+    int32_t rule = schema_list(compiler, notation_is_outer(compiler) ? compiler->notation.braces : braces,
+                               expand, &plan, start);
     refuse_scarce_keys(&plan);
     return rule;
 }

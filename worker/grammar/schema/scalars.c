@@ -320,7 +320,7 @@ int32_t schema_scalars(struct schema_compiler *compiler, struct terms terms, con
     if (summary->types & TYPE_STRING) {
         string = summary->lists_values
                      ? notation_string(compiler, schema_strings(compiler, terms, summary), WEIGHT_OF_WORDS)
-: define_string(compiler, terms, summary);
+                     : define_string(compiler, terms, summary);
     }
     return RULES_CHOICE(compiler->rules, bare_words, number, string);
 }

@@ -343,7 +343,8 @@ struct summary terms_summarize(struct schema_compiler *compiler, struct terms te
     for (size_t i = 0; i < terms.count && !compilation->failed; i++) {
         compilation_spend(compilation, 4 * json_array_size(json_object_get(terms.items[i], "type")));
         const struct schema_node *violation = term_violation(compiler, terms.items[i], OTHER_TYPE);
-        summary.types &= violation ? ~schema_types_of_term(violation->negated) : schema_types_of_term(terms.items[i]);
+        summary.types &=
+            violation ? ~schema_types_of_term(violation->negated) : schema_types_of_term(terms.items[i]);
     }
     for (size_t i = 0; i < terms.count && compilation_spend(compilation, STEPS_PER_TERM); i++) {
         json_t *term = terms.items[i];

@@ -96,7 +96,7 @@ struct schema_compiler {
     json_t *no_string;
     struct notation notation;
     json_t *outermost; /* the document's schema, while it is defined with punctuation of its own */
-    json_t *narrowed; /* a violation that had to share one undeclared member with another */
+    json_t *narrowed;  /* a violation that had to share one undeclared member with another */
     struct dfa any_text;
     int32_t comma; /* with whitespace after it */
     int32_t colon; /* with whitespace around it */
