@@ -130,7 +130,7 @@ def call_cases(template):
 def question_cases(template):
     for content in (QUESTION["content"], [{"type": "text", "text": QUESTION["content"]}]):
         prompt = template.render([], True, None, {}, QUESTION | {"content": content})
-        if prompt:
+        if prompt and not prompt.startswith("'}"):  # or it has printed the parts
             yield Case("questions", "prompt", job({}), prompts=(QUESTION["content"] + prompt,))
             return
 

@@ -106,7 +106,7 @@ class Template:
         return [text for text, score in zip(texts, scores, strict=True) if score == max(scores)]
 
     def answer(self, turn, tools, switch):
-        """What a model writes after the generation prompt, and whether that is all of the turn's rendering."""
+        """What a model writes after the generation prompt, and whether the turn begins with that prompt."""
         prompt = self.render([], True, tools, switch)
         whole = self.spell(turn, tools, switch)[0]
         if not prompt or not whole:

@@ -59,7 +59,7 @@ static const struct call_members LLAMA = {"name", "parameters",
 #define SOLAR_CALL "<|tool_call:begin|>" FORM_ID "<|tool_call:name|>"
 #define KIMI_TYPE                                                                                            \
     FORM_ONE_OF("number" FORM_OR "integer" FORM_OR "boolean" FORM_OR "null" FORM_OR "object" FORM_OR "arra"  \
-                                                                                                     "y")
+                "y")
 
 const struct call_form CALL_FORMS[FORM_COUNT] =
     {
