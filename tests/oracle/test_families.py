@@ -88,7 +88,9 @@ def test_absent_settings_give_the_logits_that_their_defaults_do(build, checkpoin
     assert torch.equal(our_logits(build, tmp_path, TOKENS["cpu"]), logits_alone(build, folder, "cpu"))
 
 
-@pytest.mark.parametrize("case", ["mixtral", "deepseek_v3"])
+@pytest.mark.parametrize(
+    "case", ["mixtral", "deepseek_v3", "gemma4-experts", "qwen3_next", "nemotron_h-latent"]
+)
 def test_experts_on_the_cpu(build, checkpoint, case):
     folder, tokens = checkpoint(case), TOKENS["emulator"]
     alone = our_logits(build, folder, tokens, "--experts-on-cpu", device="emulator")
