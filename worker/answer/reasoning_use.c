@@ -99,8 +99,8 @@ static void find_signs(struct reasoning_use *use, const struct chat_template *ch
                        const struct buffer *off) {
     for (size_t i = REASONING_THINK + 1; i < REASONING_NONE && !use->form; i++) {
         const struct reasoning_form *form = &REASONING_FORMS[i];
-        bool is_named =
-            chat_template_mentions(chat, form->opening) && chat_template_mentions(chat, form->closing);
+        /* Many templates end their turns as a form of messages ends its reasoning. */
+        bool is_named = chat_template_mentions(chat, form->boundary ? form->opening : form->closing);
         use->form = is_named ? form : NULL;
     }
     struct buffer usual = trial_render(chat, trial_question(), "{}");
