@@ -93,3 +93,16 @@ int tensors_count_alike(const struct tensor *tensors, int count) {
     }
     return alike;
 }
+
+void block_tame(uint8_t *block, enum dtype dtype) {
+    const struct weight_format *format = &WEIGHT_FORMATS[dtype];
+    const struct block_layout *layout = format->layout;
+    for (int term = 0; term < layout->factors; term++) {
+        uint8_t *upper = block + layout->factors_start + 2 * term + 1;
+        *upper = (*upper & 0x87) | 0x18; /* from 2^-9 to 2^-7, of either sign */
+    }
+    for (int i = 0; layout->factors == 0 && i < format->block_size / format->group; i++) {
+        uint8_t *bits = block + layout->multiplier_low.start + i;
+        *bits = layout->multiplier == MULTIPLIER_E8M0 ? 120 + *bits % 3 : *bits % 32;
+    }
+}

@@ -48,3 +48,6 @@ bool tensors_are_alike(const struct tensor *left, const struct tensor *right);
 
 /* How many of them, from the first on, are like the first. */
 int tensors_count_alike(const struct tensor *tensors, int count);
+
+/* For checks: makes a block of random bytes valid, with scales that are all within a few powers of two. */
+void block_tame(uint8_t *block, enum dtype dtype);

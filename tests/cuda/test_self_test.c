@@ -49,6 +49,13 @@ static void sound_runs_stay_far_within_the_tolerances_for_each_type_of_weight(vo
         "gptq",
         published(config, (struct quantization_scheme){QUANTIZATION_GPTQ, .group = 32, .reordered = true}),
         &none);
+    assert_far_within("gguf", &BF16, published(config, (struct quantization_scheme){QUANTIZATION_GGUF}),
+                      &none);
+    assert_far_within("nvfp4", &F16, published(config, (struct quantization_scheme){QUANTIZATION_NVFP4}),
+                      &none);
+    assert_far_within("mxfp4 experts", &BF16,
+                      published(moe_config("mixtral"), (struct quantization_scheme){QUANTIZATION_MXFP4}),
+                      &none);
 }
 
 static void sound_runs_stay_far_within_the_tolerances_for_each_kind_of_layer(void **state) {

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/memory.h"
-#include "model/quantized/blocks.h"
 
 enum {
     SPARE_COLUMNS = 8 /* between the rows of a quantized matrix */

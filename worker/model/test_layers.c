@@ -7,7 +7,6 @@
 #include "kernels/sampling.h"
 #include "model/cache_plan.h"
 #include "model/layers/indexer.h"
-#include "model/quantized/blocks.h"
 #include "model/weight_mapping.h"
 
 /* ---- Random weights: the same on every back end, and quick to make at any size. ---- */

@@ -14,6 +14,3 @@ void blocks_of_fp4(struct host_matrix *matrix, enum dtype dtype, const void *pai
 void blocks_of_integers(struct host_matrix *matrix, bool is_biased);
 
 bool blocks_are_finite(const struct tensor *tensor);
-
-/* Makes a block of random bytes valid, with scales that are all within a few powers of two. */
-void block_tame(uint8_t *block, enum dtype dtype);
