@@ -165,7 +165,12 @@ ALWAYS_INLINE void scan_slices(struct scan_item *item, int first, int count, boo
         if (row + SCAN_AHEAD_ROWS < item->span->row_count) {
             scan_prefetch_row(item, row + SCAN_AHEAD_ROWS, first, count);
         }
-        scan_row(recalled, to, from, item, row, ahead, first, count, erases);
+        /* Most of a prompt's rows are of the first kind, whose few pointers fit in registers. */
+        if (!ahead && from[0] == to[0]) {
+            scan_row(recalled, to, (const float *const *)to, item, row, NULL, first, count, erases);
+        } else {
+            scan_row(recalled, to, from, item, row, ahead, first, count, erases);
+        }
         UNROLLED
         for (int i = 0; i < count; i++) {
             item->latest[first + i] = from[i] = to[i];
