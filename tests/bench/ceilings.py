@@ -24,7 +24,9 @@ class Rates:
 
 
 class Shape:
-    """The sizes that follow from a config.json."""
+    """The sizes that follow from a config.json.
+
+    Only the experts that a token chooses count, and no recurrent state does."""
 
     def __init__(self, config):
         hidden = config["hidden_size"]
@@ -33,16 +35,29 @@ class Shape:
         head_size = config.get("head_dim") or hidden // heads
         query_width = heads * head_size
         kv_width = (config.get("num_key_value_heads") or heads) * head_size
-        layer_weights = layers * hidden * (2 * query_width + 2 * kv_width + 3 * config["intermediate_size"])
+        recurrent = config.get("layer_types", []).count("linear_attention")
+        attending = layers - recurrent
+        # In the families that have Gated DeltaNet, attention has a gate as wide as its queries.
+        mixer_width = attending * ((3 if recurrent else 2) * query_width + 2 * kv_width)
+        if recurrent:
+            keys, values = (
+                config[f"linear_num_{part}_heads"] * config[f"linear_{part}_head_dim"]
+                for part in ("key", "value")
+            )
+            mixer_width += recurrent * (2 * keys + 3 * values)
+        mlp_width = config["intermediate_size"]
+        if "moe_intermediate_size" in config:
+            mlp_width = config["num_experts_per_tok"] * config["moe_intermediate_size"]
+        layer_weights = hidden * (mixer_width + layers * 3 * mlp_width)
         head_weights = hidden * config["vocab_size"]
         separate_embeddings = 0 if config.get("tie_word_embeddings") else head_weights
 
         self.flops_per_token = 2 * layer_weights
         self.flops_per_logit_row = 2 * head_weights
-        self.flops_per_attended_position = 4 * layers * query_width
+        self.flops_per_attended_position = 4 * attending * query_width
         self.streamed_bytes = BYTES_PER_VALUE * (layer_weights + head_weights)
         self.weight_bytes = self.streamed_bytes + BYTES_PER_VALUE * separate_embeddings
-        self.kv_bytes_per_token = BYTES_PER_VALUE * 2 * layers * kv_width
+        self.kv_bytes_per_token = BYTES_PER_VALUE * 2 * attending * kv_width
 
     def flops(self, start, end):
         """To run positions `start` up to `end` through the layers."""

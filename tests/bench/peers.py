@@ -25,7 +25,9 @@ def read_arguments():
     parser = argparse.ArgumentParser(prog="make bench-peers", description=__doc__)
     parser.add_argument("--build", type=Path, required=True)
     parser.add_argument("--installed", type=Path, required=True, help="where scripts/peers.sh put the peers")
-    parser.add_argument("--model", required=True, help="a folder, a hub id, or random-1b")
+    parser.add_argument(
+        "--model", required=True, help="a folder, a hub id, random-1b, random-hybrid or random-moe"
+    )
     parser.add_argument("--runs", type=int, default=3, choices=range(1, 100), metavar="N", help="of each (3)")
     parser.add_argument("--workloads", nargs="+", choices=names, default=names)
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=PEERS)

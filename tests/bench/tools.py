@@ -18,13 +18,57 @@ SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SMALL_VOCABULARY = 49152
 
 
+def write_random(model_type, **settings):
+    def write(folder):
+        import torch
+        from transformers import AutoConfig, AutoModelForCausalLM
+
+        common = {
+            "vocab_size": SMALL_VOCABULARY,
+            "tie_word_embeddings": True,
+            "max_position_embeddings": 8192,
+        }
+        torch.manual_seed(0)
+        config = AutoConfig.for_model(model_type, **common, **settings)
+        AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).save_pretrained(folder)
+
+    return write
+
+
+RANDOM_MODELS = {
+    "random-1b": lambda folder: write_checkpoint(replace(LLAMA_1B, vocabulary=SMALL_VOCABULARY), folder),
+    # 16 of Qwen3.5 2B's 24 layers.
+    "random-hybrid": write_random(
+        "qwen3_5_text",
+        hidden_size=2048,
+        intermediate_size=6144,
+        num_hidden_layers=16,
+        num_attention_heads=8,
+        num_key_value_heads=2,
+        linear_num_value_heads=16,
+    ),
+    # The sizes of Granite 3.1 1B-A400M.
+    "random-moe": write_random(
+        "qwen3_moe",
+        hidden_size=1024,
+        num_hidden_layers=24,
+        num_attention_heads=16,
+        num_key_value_heads=8,
+        num_experts=32,
+        num_experts_per_tok=8,
+        moe_intermediate_size=512,
+        norm_topk_prob=True,
+    ),
+}
+
+
 def checkpoint_folder(model, cache):
-    """`random-1b` has the layers of Llama 3.2 1B and the small model's tokenizer. It is kept in `cache`."""
-    if model == "random-1b":
+    """A random model has the small one's tokenizer, and is kept in `cache`."""
+    if model in RANDOM_MODELS:
         folder = cache / model
         if not (folder / "tokenizer_config.json").exists():
             folder.mkdir(parents=True, exist_ok=True)
-            write_checkpoint(replace(LLAMA_1B, vocabulary=SMALL_VOCABULARY), folder)
+            RANDOM_MODELS[model](folder)
             for name in ("tokenizer.json", "tokenizer_config.json"):
                 shutil.copy(checkpoint_folder(SMALL_MODEL, cache) / name, folder)
         return folder

@@ -27,6 +27,8 @@ def convert(folder, path, kind="bf16"):
         "--outfile",
         partial,
     ]
+    # It expects a layer for multi-token prediction in this family, which transformers does not save.
+    command += ["--no-mtp"] if "qwen3_5" in (folder / "config.json").read_text() else []
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr[-2000:]
     return partial.rename(path)

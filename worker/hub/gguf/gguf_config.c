@@ -11,6 +11,8 @@ enum {
     MAX_BLOCKS = 1024,
     MAX_FACTORS = 1024,
     GGML_F32 = 0,
+    GGML_F16 = 1,
+    GGML_BF16 = 30,
     SIGMOID_GATING = 2,
     GEMMA3_27B_LAYERS = 62,
 };
@@ -129,6 +131,13 @@ static void add_layer_types(json_t *config, const struct gguf_architecture *arch
 
 /* What only the tensors tell. */
 static void add_implied(json_t *config, const struct gguf_header *header) {
+    for (const struct gguf_tensor *tensor = header->tensors; tensor < header->tensors + header->tensor_count;
+         tensor++) {
+        if (tensor->type != GGML_F32 && tensor->type != GGML_F16 && tensor->type != GGML_BF16) {
+            json_object_set_new(config, "quantization_config", json_pack("{ss}", "quant_method", "gguf"));
+            break;
+        }
+    }
     const struct gguf_tensor *embeddings = gguf_header_find(header, "token_embd.weight");
     set_size(config, "vocab_size", embeddings ? embeddings->shape[0] : (int)header->lists[GGUF_TOKENS].count);
     json_object_set_new(config, "tie_word_embeddings",
