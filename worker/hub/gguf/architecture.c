@@ -42,6 +42,10 @@ static const struct gguf_key COMMON_KEYS[] = {
 static const struct gguf_key WINDOW_KEYS[] = {
     {"attention.sliding_window", "sliding_window"},
     {"attention.sliding_window_pattern"},
+    {0},
+};
+
+static const struct gguf_key GEMMA_KEYS[] = {
     {"rope.freq_base_swa", "rope_local_base_freq"},
     {"final_logit_softcapping", "final_logit_softcapping"},
     {0},
@@ -212,6 +216,7 @@ static const struct gguf_name DELTANET_NAMES[] = {
     {"attn_qkv", "linear_attn.in_proj_qkv"},
     {"attn_gate", "linear_attn.in_proj_z"},
     {"ssm_alpha", "linear_attn.in_proj_a"},
+    {"ssm_ba", "linear_attn.in_proj_", GGUF_BETA_ALPHA},
     {"ssm_beta", "linear_attn.in_proj_b"},
     MAMBA("linear_attn"),
     SHARED_EXPERT("mlp.shared_expert"),
@@ -300,10 +305,11 @@ static const struct gguf_name MLA_NAMES[] = {
 
 /* ---- The architectures. ---- */
 
-#define QWEN3_5                                                                                              \
+#define DELTANET                                                                                             \
     {DELTANET_KEYS, MOE_KEYS}, {DELTANET_NAMES, CENTRED_NAMES, MOE_NAMES},                                   \
         LAYER_TYPES({"ssm_a", "linear_attention"}, {"attn_q.weight", "full_attention"}),                     \
-        "{\"linear_value_heads_tiled\": true}", gguf_derive_deltanet
+        .derive = gguf_derive_deltanet
+#define TILED_HEADS "{\"linear_value_heads_tiled\": true}"
 #define NEMOTRON                                                                                             \
     {NEMOTRON_KEYS, MOE_KEYS}, {NEMOTRON_NAMES},                                                             \
         LAYER_TYPES({"ssm_a", "mamba"}, {"attn_q.weight", "attention"}, {"ffn_gate_inp.weight", "moe"},      \
@@ -337,12 +343,13 @@ static const struct gguf_architecture ARCHITECTURES[] = {
     {"qwen3vl", "qwen3"},
     {"qwen3moe", "qwen3_moe", {MOE_KEYS}, {MOE_NAMES}, .settings = "{\"norm_topk_prob\": true}"},
     {"qwen3vlmoe", "qwen3_moe", {MOE_KEYS}, {MOE_NAMES}, .settings = "{\"norm_topk_prob\": true}"},
-    {"qwen35", "qwen3_5_text", QWEN3_5},
-    {"qwen35moe", "qwen3_5_moe_text", QWEN3_5},
-    {"gemma3", "gemma3_text", {WINDOW_KEYS}, {CENTRED_NAMES}, .derive = gguf_derive_gemma3},
+    {"qwen35", "qwen3_5_text", DELTANET, .settings = TILED_HEADS},
+    {"qwen35moe", "qwen3_5_moe_text", DELTANET, .settings = TILED_HEADS},
+    {"qwen3next", "qwen3_5_moe_text", DELTANET},
+    {"gemma3", "gemma3_text", {GEMMA_KEYS, WINDOW_KEYS}, {CENTRED_NAMES}, .derive = gguf_derive_gemma3},
     {"gemma4",
      "gemma4_text",
-     {GEMMA4_KEYS, WINDOW_KEYS, MOE_KEYS},
+     {GEMMA4_KEYS, GEMMA_KEYS, WINDOW_KEYS, MOE_KEYS},
      {GEMMA4_NAMES},
      .derive = gguf_derive_gemma4},
     {"gpt-oss",
@@ -364,7 +371,8 @@ static const struct gguf_architecture ARCHITECTURES[] = {
     {"minimax-m2", "minimax_m2", {LOCAL_EXPERT_KEYS, MOE_KEYS}, {MIXTRAL_NAMES}},
     {"muse-glimmer",
      "muse_glimmer_text",
-     {KEYS({"logit_scale", "output_multiplier"}), WINDOW_KEYS},
+     {KEYS({"logit_scale", "output_multiplier"}, {"final_logit_softcapping", "final_logit_softcapping"}),
+      WINDOW_KEYS},
      {NAMES({"output_norm", "model.norm"}, {"attn_gate", "self_attn.gate_proj"},
             {"attn_q_norm", .change = GGUF_DROPPED}, {"attn_k_norm", .change = GGUF_DROPPED}),
       INTERLEAVED_NAMES, CENTRED_NAMES},
@@ -376,7 +384,7 @@ static const struct gguf_architecture ARCHITECTURES[] = {
     {"granitehybrid", "granitemoehybrid", GRANITE_HYBRID},
     {"lfm2", "lfm2", LFM2},
     {"lfm2moe", "lfm2_moe", LFM2},
-    {"olmo2", "olmo3", {WINDOW_KEYS}, .settings = "{\"sliding_window\": null}"},
+    {"olmo2", "olmo3", {KEYS({"rope.freq_base_swa"}), WINDOW_KEYS}, .derive = gguf_derive_olmo},
     {"phi3",
      "phi3",
      {KEYS({"rope.scaling.original_context_length", "original_max_position_embeddings"},

@@ -18,6 +18,7 @@ enum gguf_change {
     GGUF_NEGATED_EXP, /* -exp(x), flattened */
     GGUF_PLUS_ONE,
     GGUF_INTERLEAVED, /* in each head, row i and row i + half have become neighbours */
+    GGUF_BETA_ALPHA,  /* DeltaNet's in_proj_b and in_proj_a, which take turns by key heads */
     GGUF_KEY_HEADS,   /* MLA's kv_b_proj was cut in two, and these are its keys' rows, transposed */
     GGUF_DROPPED,     /* it went into the config, or into another tensor */
 };

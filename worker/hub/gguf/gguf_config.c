@@ -37,6 +37,17 @@ static const struct gguf_tensor *find_in_layer(const struct gguf_header *header,
     return gguf_header_find(header, whole);
 }
 
+/* A new boolean: whether any layer has the tensor. */
+static json_t *any_layer_has(const struct gguf_header *header, const char *name) {
+    for (size_t i = 0; i < header->tensor_count; i++) {
+        const char *own = header->tensors[i].name;
+        if (strlen(own) > strlen(name) && strcmp(own + strlen(own) - strlen(name), name) == 0) {
+            return json_true();
+        }
+    }
+    return json_false();
+}
+
 /* A key may list a size for each layer, with 0 for those of another kind. NULL if the sizes differ. */
 static json_t *common_value(json_t *value) {
     json_t *common = json_is_array(value) ? json_array_get(value, 0) : value;
@@ -108,12 +119,12 @@ static void add_rope(json_t *config, json_t *keys, const struct gguf_header *hea
     }
 }
 
-static void add_layer_types(json_t *config, const struct gguf_architecture *architecture, json_t *keys,
+static void add_layer_types(json_t *config, const struct gguf_layer_type *kinds, json_t *keys,
                             const struct gguf_header *header) {
     json_t *slides = json_object_get(keys, "attention.sliding_window_pattern");
     json_t *types = json_array();
     for (int layer = 0; layer < MIN(size_at(config, "num_hidden_layers"), MAX_BLOCKS); layer++) {
-        const struct gguf_layer_type *row = architecture->layer_types;
+        const struct gguf_layer_type *row = kinds;
         while (row && row[1].tensor && !find_in_layer(header, layer, row->tensor)) {
             row++;
         }
@@ -123,7 +134,7 @@ static void add_layer_types(json_t *config, const struct gguf_architecture *arch
                                                  : is_sliding ? "sliding_attention"
                                                               : "full_attention"));
     }
-    if (architecture->layer_types || slides) {
+    if (kinds || slides) {
         json_object_set(config, "layer_types", types);
     }
     json_decref(types);
@@ -142,7 +153,7 @@ static void add_implied(json_t *config, const struct gguf_header *header) {
     set_size(config, "vocab_size", embeddings ? embeddings->shape[0] : (int)header->lists[GGUF_TOKENS].count);
     json_object_set_new(config, "tie_word_embeddings",
                         json_boolean(!gguf_header_find(header, "output.weight")));
-    json_object_set_new(config, "attention_bias", json_boolean(find_in_layer(header, 0, "attn_q.bias")));
+    json_object_set_new(config, "attention_bias", any_layer_has(header, "attn_q.bias"));
 }
 
 /* A new object of the architecture's own keys, without their prefix. */
@@ -172,7 +183,7 @@ json_t *gguf_config_make(const struct gguf_architecture *architecture, const str
                  size_at(keys, "block_count") - size_at(keys, "nextn_predict_layers"));
         add_implied(config, header);
         add_rope(config, keys, header);
-        add_layer_types(config, architecture, keys, header);
+        add_layer_types(config, architecture->layer_types, keys, header);
         if (architecture->derive) {
             architecture->derive(config, keys, header);
         }
@@ -280,15 +291,20 @@ void gguf_derive_gemma4(json_t *config, json_t *keys, const struct gguf_header *
 
 void gguf_derive_glm4(json_t *config, json_t *keys, const struct gguf_header *header) {
     (void)keys;
-    json_object_set_new(config, "use_qk_norm", json_boolean(find_in_layer(header, 0, "attn_q_norm.weight")));
+    json_object_set_new(config, "use_qk_norm", any_layer_has(header, "attn_q_norm.weight"));
 }
 
 void gguf_derive_granite(json_t *config, json_t *keys, const struct gguf_header *header) {
-    (void)header;
     /* This key has been taken over as the switch for RoPE. */
     bool has_rope = !json_is_false(json_object_get(keys, "rope.scaling.finetuned"));
     json_object_set_new(config, "position_embedding_type", json_string(has_rope ? "rope" : "nope"));
+    if (size_at(keys, "expert_count") == 0) {
+        json_object_set(config, "intermediate_size",
+                        json_object_get(keys, "expert_shared_feed_forward_length"));
+    }
     if (size_at(keys, "ssm.state_size") > 0) {
+        json_object_set_new(config, "mamba_proj_bias", any_layer_has(header, "ssm_in.bias"));
+        json_object_set_new(config, "mamba_conv_bias", any_layer_has(header, "ssm_conv1d.bias"));
         set_head_size(config, "mamba_d_head", keys);
         set_size(config, "mamba_expand",
                  size_at(keys, "ssm.inner_size") / MAX(size_at(config, "hidden_size"), 1));
@@ -303,10 +319,22 @@ void gguf_derive_muse(json_t *config, json_t *keys, const struct gguf_header *he
 }
 
 void gguf_derive_nemotron(json_t *config, json_t *keys, const struct gguf_header *header) {
-    (void)header;
     set_head_size(config, "mamba_head_dim", keys);
+    json_object_set_new(config, "use_bias", any_layer_has(header, "ssm_in.bias"));
+    json_object_set_new(config, "use_conv_bias", any_layer_has(header, "ssm_conv1d.bias"));
     json_object_set(config, "layers_block_type", json_object_get(config, "layer_types"));
     json_object_del(config, "partial_rotary_factor");
+}
+
+void gguf_derive_olmo(json_t *config, json_t *keys, const struct gguf_header *header) {
+    json_t *theta = json_object_get(keys, "rope.freq_base_swa");
+    json_object_set_new(config, "rope_parameters",
+                        json_pack("{s{sO*}}", "sliding_attention", "rope_theta",
+                                  theta ? theta : json_object_get(keys, "rope.freq_base")));
+    if (size_at(keys, "attention.sliding_window") == 0) {
+        set_size(keys, "attention.sliding_window_pattern", 1);
+        add_layer_types(config, NULL, keys, header);
+    }
 }
 
 void gguf_derive_phi3(json_t *config, json_t *keys, const struct gguf_header *header) {

@@ -14,4 +14,4 @@ typedef void gguf_deriver(json_t *config, json_t *keys, const struct gguf_header
 
 gguf_deriver gguf_derive_deepseek, gguf_derive_deltanet, gguf_derive_gemma3, gguf_derive_gemma4,
     gguf_derive_glm4, gguf_derive_granite, gguf_derive_ministral, gguf_derive_muse, gguf_derive_nemotron,
-    gguf_derive_phi3;
+    gguf_derive_olmo, gguf_derive_phi3;

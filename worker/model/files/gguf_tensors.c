@@ -203,22 +203,50 @@ static bool restore(struct stored_tensor *tensor, enum gguf_change change, const
     }
 }
 
-static bool add_tensor(struct stored_list *list, const struct gguf_source *source,
-                       const struct gguf_tensor *tensor, const struct gguf_name *row, struct error *error) {
-    struct place place = place_of(tensor);
-    struct stored_tensor restored;
-    if (!view(&restored, tensor, error) || !restore(&restored, row->change, source, place.layer, error)) {
-        return false;
-    }
-    const char *layers = source->architecture->layers ? source->architecture->layers : "model.layers";
-    const char *ending = place.name + strlen(row->gguf);
-    char *name = place.layer < 0 ? memory_format("%s%s", row->name, ending)
-                                 : memory_format("%s.%d.%s%s", layers, place.layer, row->name, ending);
-    struct stored_tensor *added = stored_list_add(list, name, strlen(name), restored.type);
-    restored.name = added->name;
-    *added = restored;
+/* Takes over the tensor's copy. */
+static void add_named(struct stored_list *list, struct stored_tensor tensor, const char *stem,
+                      const char *ending) {
+    char *name = memory_format("%s%s", stem, ending);
+    struct stored_tensor *added = stored_list_add(list, name, strlen(name), tensor.type);
+    tensor.name = added->name;
+    *added = tensor;
     free(name);
+}
+
+static bool add_beta_and_alpha(struct stored_list *list, const struct stored_tensor *both, const char *stem,
+                               json_int_t key_heads, struct error *error) {
+    if (both->rank != 2 || key_heads <= 0 || key_heads > both->shape[0] ||
+        both->shape[0] % (2 * key_heads) != 0) {
+        return error_set(error, ERROR_SETUP, "tensor %s does not have whole heads", both->name);
+    }
+    size_t run_bytes = both->size / (2 * key_heads);
+    for (int half = 0; half < 2; half++) {
+        struct stored_tensor own = *both;
+        own.shape[0] /= 2;
+        own.size /= 2;
+        own.data = own.copy = memory_new(own.size, 1);
+        for (json_int_t head = 0; head < key_heads; head++) {
+            memcpy(own.copy + head * run_bytes, both->data + (2 * head + half) * run_bytes, run_bytes);
+        }
+        add_named(list, own, stem, half == 0 ? "b.weight" : "a.weight");
+    }
     return true;
+}
+
+static bool add_tensor(struct stored_list *list, const struct gguf_source *source,
+                       struct stored_tensor *tensor, struct place place, const struct gguf_name *row,
+                       struct error *error) {
+    const char *layers = source->architecture->layers ? source->architecture->layers : "model.layers";
+    char *stem = place.layer < 0 ? memory_copy_text(row->name)
+                                 : memory_format("%s.%d.%s", layers, place.layer, row->name);
+    bool valid = restore(tensor, row->change, source, place.layer, error);
+    if (row->change == GGUF_BETA_ALPHA) {
+        valid = add_beta_and_alpha(list, tensor, stem, setting_of(source, "linear_num_key_heads"), error);
+    } else if (valid) {
+        add_named(list, *tensor, stem, place.name + strlen(row->gguf));
+    }
+    free(stem);
+    return valid;
 }
 
 bool gguf_tensors_read(struct stored_list *list, const struct gguf_source *source, struct error *error) {
@@ -234,7 +262,7 @@ bool gguf_tensors_read(struct stored_list *list, const struct gguf_source *sourc
         if (row && __builtin_sub_overflow(bytes_left, stored.size, &bytes_left)) {
             return error_set(error, ERROR_SETUP, "tensor %s overlaps another" FETCH_AGAIN, tensor->name);
         }
-        if (row && !add_tensor(list, source, tensor, row, error)) {
+        if (row && !add_tensor(list, source, &stored, place_of(tensor), row, error)) {
             return false;
         }
     }
