@@ -43,7 +43,7 @@ def test_logits(build, tmp_path, family, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("family", ["gemma3_text", "deepseek_v3"])
+@pytest.mark.parametrize("family", ["gemma3_text", "deepseek_v3", "glm_moe_dsa"])
 def test_bits_do_not_depend_on_the_batch_or_the_chunks(build, tmp_path, family, device):
     save_tiny(tmp_path, family)
     tokens = TOKENS[device]

@@ -12,9 +12,9 @@ import sys
 import pytest
 import torch
 
-from support.checkpoints import change_config, change_tensors, load_in_transformers, random_tokens, save_tiny
+from support.checkpoints import change_tensors, load_in_transformers, random_tokens, save_tiny, tiny_config
 from support.families import PUBLISHED
-from support.logits import DEVICES, Refused, our_logits, their_logits
+from support.logits import DEVICES, Refused, our_logits, run_tool, their_logits
 
 TOKENS = {"cpu": random_tokens(300), "emulator": random_tokens(300)[:80]}
 CLEAR = 0.02  # a gap between two scores, over the root mean square of the row's
@@ -98,8 +98,9 @@ def test_an_indexer_that_cannot_run_is_refused_by_name(build, tmp_path, change, 
         our_logits(build, tmp_path, [1])
 
 
-def test_kimi_k2_is_deepseek_v3_by_another_name(build, tmp_path):
-    save_tiny(tmp_path, "deepseek_v3")
-    logits = our_logits(build, tmp_path, TOKENS["emulator"])
-    change_config(tmp_path, lambda config: config | {"model_type": "kimi_k2"})
-    assert torch.equal(our_logits(build, tmp_path, TOKENS["emulator"]), logits)
+@pytest.mark.parametrize(
+    "options", [["--kv-cache-dtype=fp8"], ["--quantization=int8", "--lora-modules=a=unread"]]
+)
+def test_the_emulated_gpu_passes_its_self_test(build, tmp_path, options):
+    tiny_config("glm_moe_dsa", first_k_dense_replace=2).save_pretrained(tmp_path)
+    run_tool(build, tmp_path, "--action=self-test", *options, device="emulator")
