@@ -1,6 +1,7 @@
 /* Small models with each kind of layer, for the tests of the self-test. */
 #pragma once
 
+#include "model/layers/layers.h"
 #include "tests/cuda/subjects.h"
 
 static inline struct model_config dense_config(int hidden_size, int intermediate_size) {
@@ -40,6 +41,32 @@ static inline struct model_config mla_config(void) {
     mixer->rope_size = 16;
     mixer->head_size = mixer->mla.kv_rank + mixer->rope_size;
     return config;
+}
+
+/* One layer, whose mixer reads these settings, in JSON. */
+static inline struct model_config sparse_config(enum mixer_kind kind, int variant, const char *text) {
+    struct model_config config = family_config("llama");
+    config.layers[0].mixer = (struct mixer_config){kind, variant};
+    json_t *settings = setting_parse(text);
+    struct error error;
+    assert_true(MIXERS[kind]->read_config(&config, config.layers, settings, &error));
+    json_decref(settings);
+    return config;
+}
+
+#define INDEXER_SETTINGS                                                                                     \
+    "\"q_lora_rank\": 40, \"index_n_heads\": 8, \"index_head_dim\": 32, \"index_topk\": 512"
+
+static inline struct model_config indexed_mla_config(void) {
+    return sparse_config(MIXER_MLA, 0,
+                         "{\"num_attention_heads\": 3, \"kv_lora_rank\": 48, \"qk_rope_head_dim\": 16, "
+                         "\"qk_nope_head_dim\": 16, \"v_head_dim\": 16, " INDEXER_SETTINGS "}");
+}
+
+static inline struct model_config compressed_config(void) {
+    return sparse_config(MIXER_COMPRESSED, 1,
+                         "{\"num_attention_heads\": 4, \"head_dim\": 64, \"o_groups\": 2, \"o_lora_rank\": "
+                         "16, \"sliding_window\": 21, " INDEXER_SETTINGS "}");
 }
 
 static inline struct model_config published(struct model_config config, struct quantization_scheme scheme) {

@@ -69,6 +69,8 @@ static void sound_runs_stay_far_within_the_tolerances_for_each_kind_of_layer(voi
     assert_both_far_within("experts", moe_config("mixtral"), &(struct model_settings){0});
     assert_both_far_within("int8 experts", moe_config("qwen3_moe"), &int8);
     assert_both_far_within("latent", mla_config(), &FP8);
+    assert_far_within("indexed", &F16, indexed_mla_config(), &(struct model_settings){.kv_fp8 = true});
+    assert_far_within("compressed", &F16, compressed_config(), &int8);
 }
 
 /* Each has one dimension of an 8B model, since the emulator would take minutes over both. */
@@ -296,6 +298,22 @@ static void the_pool_has_the_type_that_the_worker_will_use(void **state) {
                   "on the attention");
 }
 
+static void choose_without_weights(struct step *step, struct activation *out,
+                                   const struct choose_entries_args *args) {
+    faulty.sound->choose_entries(step, out,
+                                 &(struct choose_entries_args){args->queries, NULL, args->pool, args->layer});
+}
+
+static void plant_in_choices(struct backend_ops *ops) {
+    ops->choose_entries = choose_without_weights;
+}
+
+static void an_indexer_has_to_choose_although_the_prompt_is_short(void **state) {
+    (void)state;
+    assert_caught(plant_in_choices, indexed_mla_config(), &(struct model_settings){0},
+                  "on the indexer's choice");
+}
+
 static bool in_whole_pass;
 
 static void submit_noted(struct backend *backend, const struct batch *batch, forward_pass *pass,
@@ -332,6 +350,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(the_last_of_four_kinds_of_layer_is_tried),
         cmocka_unit_test(layers_that_a_quantized_checkpoint_may_leave_plain_are_tried),
         cmocka_unit_test(the_pool_has_the_type_that_the_worker_will_use),
+        cmocka_unit_test(an_indexer_has_to_choose_although_the_prompt_is_short),
         cmocka_unit_test(a_fault_that_only_a_whole_pass_has_is_caught),
     };
     cmocka_set_test_filter(argc > 1 ? argv[1] : NULL);

@@ -13,6 +13,7 @@ from support.quantized import EXACT_INPUTS, FP8_INPUTS, INT8_INPUTS
 
 TOKENS = random_tokens(30)
 EVERY_EXPERT = {"num_experts_per_tok": 8, "n_group": 1, "topk_group": 1}
+ROUNDED_SCALES = 1.5  # a GPU rounds each scale to bf16, and then its product with a weight
 IN_MEMORY = {"saving": {"save_original_format": False}}
 
 
@@ -127,7 +128,7 @@ def test_glm_in_fp8_with_a_prediction_layer(build, tmp_path, family):
     expected = pack(tmp_path, packer, r"(?<!weights)_proj|wq_b|wk")
     change_tensors(tmp_path, lambda tensors: tensors | {"model.layers.2.eh_proj.weight": torch.ones(8, 8)})
     change_config(tmp_path, lambda config: config | {"quantization_config": packer.settings})
-    assert_close(build, tmp_path, *expected, (EXACT_INPUTS, EXACT_INPUTS))
+    assert_close(build, tmp_path, *expected, (EXACT_INPUTS, ROUNDED_SCALES))
 
 
 def test_kimi_k2_is_deepseek_v3_by_another_name(build, tmp_path):
