@@ -31,11 +31,13 @@
 #include "kernels/experts.h"
 #include "kernels/gating.h"
 #include "kernels/kv_layout.h"
+#include "kernels/ngrams.h"
 #include "kernels/qkv_layout.h"
 #include "kernels/query_scaling.h"
 #include "kernels/recurrent.h"
 #include "kernels/sample_row.h"
 #include "kernels/sparse.h"
+#include "kernels/streams.h"
 #include "kernels/tensor.h"
 
 /* Quantized parts stay quantized. A weight's parts are all alike, as tensors_are_alike says, except that a
@@ -254,6 +256,11 @@ struct backend_ops {
                  const struct norm *norm);
     /* See kernels/elementwise.h. */
     void (*elementwise)(struct step *step, struct activation *out, const struct elementwise *args);
+    /* See kernels/streams.h, and for the last kernels/ngrams.h. */
+    void (*weigh_streams)(struct step *step, struct activation *out, const struct stream_weighing *args);
+    void (*mix_streams)(struct step *step, struct activation *out, const struct stream_mixing *args);
+    void (*match_streams)(struct step *step, struct activation *out, const struct stream_matching *args);
+    void (*embed_ngrams)(struct step *step, struct activation *out, const struct ngram_embedding *args);
     /* See kernels/recurrent.h. */
     void (*convolve)(struct step *step, struct activation *out, const struct convolution *convolution);
     void (*scan)(struct step *step, struct activation *out, const struct scan *scan);

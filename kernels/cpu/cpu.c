@@ -7,6 +7,7 @@
 #include "kernels/cpu/float_mode.h"
 #include "kernels/cpu/kv_pool.h"
 #include "kernels/cpu/moe.h"
+#include "kernels/cpu/ngrams.h"
 #include "kernels/cpu/plain_ops.h"
 #include "kernels/cpu/weight_pack.h"
 
@@ -217,6 +218,10 @@ static struct backend_ops ops_of(const struct isa *isa) {
         .rope_table = cpu_rope_table,
         .norm = isa->ops.norm,
         .elementwise = isa->ops.elementwise,
+        .weigh_streams = isa->ops.weigh_streams,
+        .mix_streams = isa->ops.mix_streams,
+        .match_streams = isa->ops.match_streams,
+        .embed_ngrams = cpu_embed_ngrams,
         .convolve = isa->ops.convolve,
         .scan = isa->ops.scan,
         .matmul = matmul,

@@ -7,6 +7,10 @@ void cuda_embed(step *step, activation *out, const embedding *embedding);
 void cuda_rope_table(step *step, activation *out, const weight *frequencies, float magnitude);
 void cuda_norm(step *step, activation *out, const activation *in, const struct norm *norm);
 void cuda_elementwise(step *step, activation *out, const struct elementwise *args);
+void cuda_weigh_streams(step *step, activation *out, const stream_weighing *args);
+void cuda_mix_streams(step *step, activation *out, const stream_mixing *args);
+void cuda_match_streams(step *step, activation *out, const stream_matching *args);
+void cuda_embed_ngrams(step *step, activation *out, const ngram_embedding *args);
 void cuda_convolve(step *step, activation *out, const convolution *convolution);
 void cuda_scan(step *step, activation *out, const scan *scan);
 void cuda_matmul(step *step, activation *out, const activation *in, const weight *matrix, const weight *bias,

@@ -16,6 +16,8 @@ static void row_operations_are_right(void **state) {
     check_row_operations(&F16);
     check_column_operations(&BF16);
     check_column_operations(&F16);
+    check_streams(&BF16);
+    check_ngrams(&F16);
 }
 
 static void attention_is_right_and_the_same_in_any_batch(void **state) {

@@ -23,7 +23,7 @@ def their_parameters(folder):
     return sum(
         values.numel()
         for name, values in tensors.values()
-        if (values.is_floating_point() or name.endswith("tid2eid")) and not OTHER_PARTS.search(name)
+        if values.is_floating_point() and not OTHER_PARTS.search(name)
     )
 
 

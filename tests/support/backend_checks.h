@@ -43,6 +43,10 @@ uint64_t check_row_variants(const struct subject *subject);
 /* `elementwise`, and `norm` on groups and ranges of columns. */
 uint64_t check_column_operations(const struct subject *subject);
 
+/* The operations of kernels/streams.h, and of kernels/ngrams.h. */
+uint64_t check_streams(const struct subject *subject);
+uint64_t check_ngrams(const struct subject *subject);
+
 /* As check_attention: with windows, head norms, and heads that turn in part or not at all. */
 uint64_t check_attention_variants(const struct subject *subject);
 

@@ -10,7 +10,7 @@
 static bool count_parameters(void *context, const struct weight_mapping *mapping, struct error *error) {
     (void)error;
     size_t *count = context;
-    for (int i = 0; i < weight_mapping_part_count(mapping); i++) {
+    for (int i = 0; mapping->role != ROLE_TOKEN_EXPERTS && i < weight_mapping_part_count(mapping); i++) {
         *count += (size_t)mapping->columns * weight_mapping_part(mapping, i).rows;
     }
     return true;

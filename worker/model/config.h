@@ -14,6 +14,7 @@ enum {
     MAX_LAYERS = 256,
     MAX_CONTEXT = 1 << 24, /* f32 holds every position up to here */
     MAX_SCORES = 1024,
+    MAX_NGRAM_TABLES = 4,
 };
 
 struct family;
@@ -33,6 +34,22 @@ struct multipliers {
     float logit_cap; /* after that, logits become cap * tanh(logit / cap) */
 };
 
+/* A residual of several streams. Each kind leaves zero what it does not have. */
+struct stream_config {
+    int count;
+    int rank;       /* of the gates */
+    int iterations; /* of Sinkhorn's */
+    float epsilon;
+};
+
+struct ngram_config {
+    int count;        /* of the layers that have a table */
+    int width;        /* of all heads together */
+    int row_multiple; /* that a table is padded to */
+    struct convolution_shape convolution;
+    struct ngram_hash hashes[MAX_NGRAM_TABLES];
+};
+
 struct model_config {
     const struct family *family;
     const struct wrapper *wrapper; /* NULL unless the language model is one part of the checkpoint */
@@ -47,6 +64,8 @@ struct model_config {
     float norm_epsilon;
     float post_norm_epsilon; /* of the norms after a mixer and an MLP; 0 if it is the same */
     struct multipliers multipliers;
+    struct stream_config streams;
+    struct ngram_config ngrams;
     int per_layer_input_size; /* 0 without per-layer embeddings */
     bool tied_embeddings;
     bool attention_bias;

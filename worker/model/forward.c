@@ -4,7 +4,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "model/layers/layers.h"
+#include "model/layers/residual.h"
 
 struct activation *forward_activation(struct forward_setup *setup, const char *name, enum extent extent,
                                       int width, enum precision precision) {
@@ -36,6 +36,11 @@ static void make_row_state(struct forward_setup *setup, enum extent extent) {
     rows->residual = forward_activation(setup, "residual", extent, hidden, PRECISION_F32);
     rows->normed = forward_activation(setup, "normed", extent, hidden, PRECISION_OPERAND);
     rows->branch = forward_activation(setup, "branch", extent, has_branch ? hidden : 0, PRECISION_F32);
+    if (forward->config->family->residual) {
+        rows->streams =
+            forward_activation(setup, "streams", extent, streams_width(forward->config), PRECISION_F32);
+        forward->config->family->residual->make_activations(setup, rows, extent);
+    }
 }
 
 static void make_layer_activations(struct forward_setup *setup, struct forward_layer *layer) {
@@ -164,41 +169,84 @@ static void embed(const struct forward *forward, struct step *step) {
         ops->norm(step, rows->residual, rows->residual,
                   &(struct norm){.epsilon = config->norm_epsilon, .stores = true});
     }
+    if (rows->streams) {
+        ops->elementwise(step, rows->streams,
+                         &(struct elementwise){.a = {rows->residual, .run = config->hidden_size}});
+    }
+}
+
+/* Fills `normed`. */
+static void read_residual(const struct forward *forward, struct step *step, const struct row_state *rows,
+                          const struct stream_weights *streams, const struct module_weights *norm,
+                          enum stream_reader reader) {
+    if (rows->streams) {
+        forward->config->family->residual->read(forward, step, rows, streams, norm, reader);
+    } else {
+        forward_norm(forward, step, rows->normed, rows->residual, norm);
+    }
+}
+
+static void keep_output_rows(const struct forward *forward, const struct forward_layer *layer,
+                             struct step *step) {
+    const struct row_state *all = &forward->rows[EXTENT_ROWS];
+    const struct row_state *outputs = &forward->rows[EXTENT_OUTPUTS];
+    if (all->streams) {
+        forward->ops->gather(step, outputs->streams, all->streams);
+        forward->ops->gather(step, outputs->gains, all->gains);
+    } else {
+        forward->ops->gather(step, outputs->residual, all->residual);
+    }
+    if (layer->mixed) {
+        forward->ops->gather(step, forward->last_mixed, layer->mixed);
+    }
 }
 
 static void run_mixer(const struct forward *forward, struct forward_layer *layer, struct step *step) {
     const struct layer_weights *weights = layer->weights;
     const struct sublayer *mixer = MIXERS[layer->config->mixer.kind];
-    const struct row_state *all = &forward->rows[EXTENT_ROWS];
     const struct row_state *rows = &forward->rows[layer->mlp_extent];
-    bool is_last = layer->index == forward->last_mixer;
+    const struct activation *mixed = layer->mixed;
     if (mixer) {
-        forward_norm(forward, step, all->normed, all->residual, &weights->mixer_norm);
+        read_residual(forward, step, &forward->rows[EXTENT_ROWS], &weights->mixer_streams,
+                      &weights->mixer_norm, READER_MIXER);
         mixer->run(forward, layer, step);
     }
-    if (is_last) {
-        forward->ops->gather(step, rows->residual, all->residual);
+    if (layer->index == forward->last_mixer) {
+        keep_output_rows(forward, layer, step);
+        mixed = forward->last_mixed;
     }
-    if (mixer && is_last) {
-        forward->ops->gather(step, forward->last_mixed, layer->mixed);
+    if (rows->streams) {
+        forward_linear(forward, step, rows->residual, mixed, &weights->output, EPILOGUE_STORE);
+        forward->config->family->residual->write(forward, step, rows);
+    } else if (mixer) {
+        forward_add_branch(forward, step, rows, mixed, &weights->output, &weights->after_mixer_norm);
     }
-    if (mixer) {
-        forward_add_branch(forward, step, rows, is_last ? forward->last_mixed : layer->mixed,
-                           &weights->output, &weights->after_mixer_norm);
+}
+
+static void run_mlp(const struct forward *forward, struct forward_layer *layer, struct step *step) {
+    const struct row_state *rows = &forward->rows[layer->mlp_extent];
+    read_residual(forward, step, rows, &layer->weights->mlp_streams, &layer->weights->mlp_norm, READER_MLP);
+    if (rows->streams) {
+        forward->ops->elementwise(step, rows->residual, &(struct elementwise){0});
+    }
+    MLPS[layer->config->mlp.kind]->run(forward, layer, step);
+    if (rows->streams) {
+        forward->config->family->residual->write(forward, step, rows);
     }
 }
 
 static void run_layer(const struct forward *forward, struct forward_layer *layer, struct step *step) {
     const struct layer_weights *weights = layer->weights;
-    const struct sublayer *mlp = MLPS[layer->config->mlp.kind];
     const struct sublayer *extra = forward->config->family->extra;
     const struct row_state *rows = &forward->rows[layer->mlp_extent];
-    run_mixer(forward, layer, step);
-    if (mlp) {
-        forward_norm(forward, step, rows->normed, rows->residual, &weights->mlp_norm);
-        mlp->run(forward, layer, step);
+    if (extra && extra->precedes_mixer) {
+        extra->run(forward, layer, step);
     }
-    if (extra) {
+    run_mixer(forward, layer, step);
+    if (layer->config->mlp.kind != MLP_NONE) {
+        run_mlp(forward, layer, step);
+    }
+    if (extra && !extra->precedes_mixer) {
         extra->run(forward, layer, step);
     }
     if (weights->scalar) {
@@ -236,7 +284,7 @@ void forward_run(void *context, struct step *step) {
         run_layer(forward, &forward->layers[i], step);
     }
     const struct row_state *outputs = &forward->rows[EXTENT_OUTPUTS];
-    forward_norm(forward, step, outputs->normed, outputs->residual, &weights->final_norm);
+    read_residual(forward, step, outputs, &weights->final_streams, &weights->final_norm, READER_HEAD);
     forward_linear(forward, step, forward->logits, outputs->normed, &weights->head, EPILOGUE_STORE);
     if (!weights->scores) {
         scale_logits(forward, step);

@@ -13,6 +13,10 @@ struct row_state {
     struct activation *residual;
     struct activation *normed;
     struct activation *branch; /* a result that is normed before it is added; NULL if there is none */
+    /* Only in a model with layers/residual.h's streams, and of other widths: */
+    struct activation *streams;
+    struct activation *gains; /* with which a sublayer's result goes to each of them */
+    struct activation *scratch[4];
 };
 
 struct forward_layer {

@@ -144,6 +144,11 @@ static bool load_parts(struct loader *loader, const struct planned_weight *item,
 
 static bool load_item(struct loader *loader, struct planned_weight *item, struct error *error) {
     const struct weight_mapping *mapping = &item->mapping;
+    if (item->ngram_table) {
+        struct backend *backend = loader->placement.backend;
+        item->is_mapped = loader->placement.keeps_mapped && backend->ops->map_weight;
+        return ngram_table_load(item->ngram_table, mapping, backend, &item->is_mapped, &loader->bytes, error);
+    }
     struct host_matrix modules[MAX_MODULES] = {0};
     bool loaded = true;
     for (int i = 0; loaded && i < mapping->module_count; i++) {
@@ -190,7 +195,10 @@ static struct weight_digests finish_both(struct digester *loaded, struct digeste
 static void digest_item(struct planned_weight *item) {
     struct digester *loaded = digester_new();
     struct digester *published = digester_new();
-    for (int i = 0; i < item->mapping.module_count; i++) {
+    if (item->ngram_table) {
+        ngram_table_digest(item->ngram_table, loaded, published);
+    }
+    for (int i = 0; !item->ngram_table && i < item->mapping.module_count; i++) {
         linear_digest(loaded, published, &item->modules[i]);
     }
     item->digests = finish_both(loaded, published);

@@ -244,6 +244,9 @@ static void add_layer(struct test_layers *layers, const struct model_config *con
     small->position_count = PROMPT_ROWS;
     small->context_length = PROMPT_ROWS;
     small->scheme = scheme;
+    for (int head = 0; layer.ngram_table > 0 && head < MAX_NGRAM_HEADS; head++) {
+        small->ngrams.hashes[layer.ngram_table - 1].head_rows[head] = SHORT_VOCABULARY + 2 * head + 1;
+    }
     /* The head is the same after any layer, and is the largest matrix. */
     if (layers->count > 0) {
         small->vocabulary_size = SHORT_VOCABULARY;

@@ -8,6 +8,10 @@
  * name, the roundings and the tail of self_test.c's `struct error_model`. */
 /* clang-format off */
 #define STRUCT_OPERATIONS(X) \
+    X(WEIGH_STREAMS, weigh_streams, struct stream_weighing, "weights of the streams", 0.1, 2) \
+    X(MIX_STREAMS, mix_streams, struct stream_mixing, "mixing of the streams", 2, 2) \
+    X(MATCH_STREAMS, match_streams, struct stream_matching, "matching of the streams", 0.1, 2) \
+    X(EMBED_NGRAMS, embed_ngrams, struct ngram_embedding, "n-gram embedding", 2, 2) \
     X(CONVOLVE, convolve, struct convolution, "convolution", 0.1, 2) \
     X(SCAN, scan, struct scan, "scan", 0.1, 2) \
     X(COMPRESS, compress, struct compress_args, "pooling", 1, 2) \

@@ -1,9 +1,10 @@
 #include "model/weight_mapping.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "base/memory.h"
-#include "model/layers/layers.h"
+#include "model/layers/residual.h"
 
 const struct role_traits ROLE_TRAITS[ROLE_COUNT] = {
     [ROLE_EXPERT_VECTOR] = {.with_experts = true},
@@ -22,6 +23,16 @@ void weight_map_tensors(struct weight_walk *walk, struct weight_mapping mapping,
         module->rows = modules[i].rows;
     }
     walk->failed = walk->failed || !walk->visit(walk->context, &mapping, walk->error);
+}
+
+size_t weight_walk_enter(struct weight_walk *walk, const char *module) {
+    size_t outer = strlen(walk->prefix);
+    snprintf(walk->prefix + outer, sizeof walk->prefix - outer, "%s.", module);
+    return outer;
+}
+
+void weight_walk_leave(struct weight_walk *walk, size_t outer) {
+    walk->prefix[outer] = '\0';
 }
 
 void weight_map_matrix(struct weight_walk *walk, struct weight_mapping mapping,
@@ -104,6 +115,10 @@ static void map_layer(struct weight_walk *walk, struct layer_weights *weights,
         MLPS[layer->mlp.kind]->map_weights(walk, weights, layer);
         weight_map_norm(walk, &weights->after_mlp_norm, names->after_mlp_norm, hidden);
     }
+    if (family->residual) {
+        family->residual->map_weights(walk, &weights->mixer_streams, READER_MIXER);
+        family->residual->map_weights(walk, &weights->mlp_streams, READER_MLP);
+    }
     if (family->extra) {
         family->extra->map_weights(walk, weights, layer);
     }
@@ -137,6 +152,9 @@ bool weight_mappings_visit(struct weights *weights, const struct model_config *c
     const struct sublayer *extra = config->family->extra;
     if (extra && extra->map_model_weights) {
         extra->map_model_weights(&walk, weights);
+    }
+    if (config->family->residual) {
+        config->family->residual->map_weights(&walk, &weights->final_streams, READER_HEAD);
     }
     if (config->family->has_plain_final_norm) {
         weight_map_vector(&walk, &weights->final_norm.weight, ROLE_PLAIN_SCALE,

@@ -21,6 +21,7 @@ enum weight_role {
     ROLE_HEAD,
     ROLE_SCORE_HEAD,
     ROLE_LINEAR,
+    ROLE_BARE_MATRIX, /* an unquantized tensor, and no module */
     ROLE_ROUTER,
     ROLE_EXPERT,
     ROLE_TOKEN_EXPERTS, /* a table of integers, as expert_tensors.h reads it */
@@ -64,6 +65,7 @@ struct weight_mapping {
     int expert;                           /* the number of the one that it belongs to */
     bool is_down;                         /* an expert's second matrix */
     bool is_interleaved;                  /* its one module's even rows are put before the odd ones */
+    const struct ngram_hash *hash;        /* of a ROLE_TABLE of n-grams; else NULL */
     int stored_shape[MAX_FLATTENED_RANK]; /* of a vector that is stored with more dimensions; else zeros */
 };
 
@@ -104,6 +106,10 @@ struct weight_walk {
     bool failed;
     char prefix[LINEAR_NAME_SIZE / 2]; /* of the modules at hand */
 };
+
+/* Makes the walk's prefix that of a module, until it leaves with what this returned. */
+size_t weight_walk_enter(struct weight_walk *walk, const char *module);
+void weight_walk_leave(struct weight_walk *walk, size_t outer);
 
 /* A module, by its name after the walk's prefix. A list of them ends at MAX_MODULES, or at a NULL name. */
 struct module_name {

@@ -32,7 +32,8 @@ static const struct stored_tensor *peek_at(const struct planner *planner, char *
 
 static bool has_prefix(const struct planner *planner, const char *prefix) {
     const struct family_names *names = planner->config->family->names;
-    return peek_at(planner, memory_format("%s%s.weight", prefix, names->final_norm)) != NULL;
+    const char *module = names->final_norm ? names->final_norm : names->embeddings;
+    return peek_at(planner, memory_format("%s%s.weight", prefix, module)) != NULL;
 }
 
 static const char *find_prefix(const struct planner *planner) {
@@ -58,6 +59,10 @@ static void find_names(struct planner *planner) {
     planner->naming.prefix = find_prefix(planner);
     planner->naming.experts = &planner->experts.names;
     planner->head = starts_with(planner->naming.prefix, "language_model.") ? NESTED_HEAD : HEAD;
+    const char *own_head = planner->config->family->names->head;
+    if (own_head && peek_at(planner, memory_format("%s.weight", own_head))) {
+        planner->head = own_head;
+    }
     bool has_own_head = !planner->plan->scores && !planner->config->tied_embeddings;
     planner->naming.head = has_own_head ? planner->head : NULL;
 }
@@ -211,7 +216,7 @@ static bool take_module(const struct planner *planner, struct planned_weight *it
     struct weight_plan *plan = planner->plan;
     const struct weight_mapping *mapping = &item->mapping;
     const struct module *module = &mapping->modules[index];
-    if (mapping->kind == WEIGHT_VECTOR) {
+    if (mapping->kind == WEIGHT_VECTOR || mapping->role == ROLE_BARE_MATRIX) {
         return use_tensor(item, index, shards_take(plan->shards, module->name), error) &&
                adapters_claim_saved(plan->adapters, &item->modules[index], error);
     }
@@ -257,9 +262,33 @@ static void unfuse_gate(const struct planner *planner, struct weight_mapping *ma
     }
 }
 
+/* Gives the module the spelling that the checkpoint has. */
+static void respell(const struct planner *planner, struct module *module) {
+    const struct family_names *names = planner->config->family->names;
+    for (size_t i = 0; i < COUNT_OF(names->respellings) && names->respellings[i][0]; i++) {
+        const char *part = strstr(module->name, names->respellings[i][0]);
+        if (part) {
+            char *other = memory_format("%.*s%s%s", (int)(part - module->name), module->name,
+                                        names->respellings[i][1], part + strlen(names->respellings[i][0]));
+            if (shards_peek(planner->plan->shards, other) ||
+                peek_at(planner, memory_format("%s.weight", other))) {
+                snprintf(module->name, sizeof module->name, "%s", other);
+            }
+            free(other);
+        }
+    }
+}
+
 static bool plan_mapping(void *context, const struct weight_mapping *mapping, struct error *error) {
     const struct planner *planner = context;
     struct planned_weight *item = add_item(planner->plan, mapping);
+    for (int i = 0; i < mapping->module_count; i++) {
+        respell(planner, &item->mapping.modules[i]);
+    }
+    if (mapping->hash) {
+        item->ngram_table = ngram_table_take(planner->plan->shards, mapping, &planner->config->scheme, error);
+        return item->ngram_table != NULL;
+    }
     if (mapping->role == ROLE_EMBEDDINGS) {
         return take_embeddings(planner, item, error);
     }
@@ -329,6 +358,9 @@ bool weight_plan_make(struct weight_plan *plan, struct weights *weights,
 }
 
 void weight_plan_free(struct weight_plan *plan) {
+    for (size_t i = 0; i < plan->count; i++) {
+        ngram_table_free(plan->items[i].ngram_table);
+    }
     free(plan->items);
     adapters_close(plan->adapters);
     shards_close(plan->value_head);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "model/model.h"
+#include "model/ngram_table.h"
 #include "model/weight_mapping.h"
 
 /* Of tensors' types, shapes and bytes, however the files hold them. */
@@ -14,6 +15,7 @@ struct planned_weight {
     struct weight_mapping mapping;
     /* As the mapping has them. Those of a vector have only their LINEAR_WEIGHT. */
     struct linear modules[MAX_MODULES];
+    struct ngram_table *ngram_table; /* in place of the modules, if the mapping has a hash */
     /* Set by the loader: */
     bool is_mapped; /* the back end reads it from the files */
     struct weight_digests digests;

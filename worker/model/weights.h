@@ -21,7 +21,14 @@ enum expert_part {
     EXPERT_PART_COUNT
 };
 
+/* What reads a residual of several streams for one sublayer, or for the head. */
+struct stream_weights {
+    struct module_weights slots[3];
+};
+
 struct layer_weights {
+    struct stream_weights mixer_streams;
+    struct stream_weights mlp_streams;
     struct module_weights mixer_norm;
     struct module_weights mixer[SUBLAYER_SLOTS]; /* as its kind numbers them */
     struct module_weights output;
@@ -55,6 +62,7 @@ struct weights {
     struct weight *embeddings;
     struct embedding_deltas embedding_deltas;
     struct weight *positions;
+    struct stream_weights final_streams;
     struct module_weights final_norm;
     struct module_weights head; /* the embeddings, when they are tied */
     int head_outputs;           /* the vocabulary, or the scores */

@@ -59,6 +59,8 @@ static void row_operations_have_the_pinned_bits(void **state) {
     (void)state;
     check_every_isa(check_row_operations, 0x8493D3F1EA4A9369);
     check_every_isa(check_column_operations, 0x1318488ED3680672);
+    check_every_isa(check_streams, 0x3B437392B7B45601);
+    check_every_isa(check_ngrams, 0xDEB49F6A18BB94C7);
 }
 
 static void attention_has_the_pinned_bits(void **state) {

@@ -23,6 +23,7 @@ struct family_setting {
 struct family_names {
     const char *prefixes[4]; /* one of these precedes all the rest */
     const char *embeddings;
+    const char *head; /* outside the prefix; NULL for the usual one */
     const char *positions;
     const char *final_norm;
     const char *layers; /* with a layer's number, this precedes those below */
@@ -40,6 +41,8 @@ struct family_names {
     const char *down;
     const char *after_mlp_norm;
     const char *layer_scalar; /* a tensor of one value, which multiplies the residual after the layer */
+    /* Parts of names, and what a checkpoint may have in their place. */
+    const char *respellings[3][2];
 };
 
 /* A name in `layer_types`, or a letter in `hybrid_override_pattern`. */
@@ -51,6 +54,7 @@ struct layer_type {
     int variant; /* of the mixer */
 };
 
+struct residual_kind;
 struct sublayer;
 
 struct family {
@@ -67,7 +71,8 @@ struct family {
     const char *skipped[3]; /* patterns of tensors that are not loaded */
     /* The first is full attention. NULL stands for the full and the sliding attention of `mixer`. */
     const struct layer_type *layer_types;
-    const struct sublayer *extra; /* a third part of every layer, or NULL */
+    const struct sublayer *extra;         /* a third part of every layer, or NULL */
+    const struct residual_kind *residual; /* NULL for a single stream */
     enum mixer_kind mixer;
     enum epilogue activation;
     int position_offset;       /* the row of the table of positions that position 0 takes */

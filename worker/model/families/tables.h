@@ -16,6 +16,7 @@ extern const struct family FAMILY_MIXTRAL, FAMILY_QWEN3_MOE;
 extern const struct family FAMILY_GPT_OSS, FAMILY_GLM4_MOE, FAMILY_MINIMAX_M2, FAMILY_GRANITE_MOE;
 extern const struct family FAMILY_DEEPSEEK_V2, FAMILY_DEEPSEEK_V3, FAMILY_KIMI_K2, FAMILY_GLM4_MOE_LITE;
 extern const struct family FAMILY_MISTRAL4, FAMILY_DEEPSEEK_V32, FAMILY_GLM_MOE_DSA;
+extern const struct family FAMILY_DEEPSEEK_V4, FAMILY_QWEN4, FAMILY_QWEN4_MOE, FAMILY_QWEN4_EXP;
 
 extern const struct family_names LLAMA_NAMES, QWEN3_NAMES;
 extern const struct setting_rule LLAMA_RULES[];

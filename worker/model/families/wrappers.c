@@ -52,6 +52,7 @@ static const struct wrapper WRAPPERS[] = {
      "Qwen4ForSequenceClassification",
      {"qwen4_text"},
      {QWEN_PARTS}},
+    {"qwen4_exp", {"Qwen4ExpForConditionalGeneration"}, NULL, {"qwen4_exp_text"}, {QWEN_PARTS}},
     {"qwen4_moe", {"Qwen4MoeForConditionalGeneration"}, NULL, {"qwen4_moe_text"}, {QWEN_PARTS}},
 };
 

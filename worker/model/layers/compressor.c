@@ -1,8 +1,5 @@
 #include "model/layers/compressor.h"
 
-#include <stdio.h>
-#include <string.h>
-
 enum {
     MAX_STRIDE = 1024
 };
@@ -49,8 +46,7 @@ void compressor_map_gated(struct weight_walk *layer_walk, struct module_weights 
                           const struct compressor_config *config) {
     struct weight_walk walk = *layer_walk;
     int gates = gate_count(config);
-    size_t length = strlen(walk.prefix);
-    snprintf(walk.prefix + length, sizeof walk.prefix - length, "%s.", name);
+    weight_walk_enter(&walk, name);
     weight_map_linear(&walk, &own[COMPRESSOR_PROJECTION], MODULES({"wkv", gates}, {"wgate", gates}),
                       walk.config->hidden_size, false);
     weight_map_flattened(&walk, &own[COMPRESSOR_GATE_BIAS].bias, ROLE_BIAS, "ape",

@@ -143,6 +143,7 @@ struct layer_config {
     struct mixer_config mixer;
     struct mlp_config mlp;
     struct layer_cache cache;
+    int ngram_table; /* from 1, or 0 for none */
 };
 
 /* The keys and values of an attention mixer. */

@@ -1,6 +1,7 @@
 #include "model/layers/layers.h"
 
 #include "base/memory.h"
+#include "model/layers/residual.h"
 
 const struct sublayer *const MIXERS[] = {
     [MIXER_GQA] = &GQA_MIXER,
@@ -82,15 +83,14 @@ static bool read_layer_types(struct model_config *config, const json_t *settings
     return true;
 }
 
-/* Sets `listed` for each layer whose number is in the setting `key`. */
-static bool read_layer_numbers(bool listed[MAX_LAYERS], const json_t *settings, const char *key,
-                               struct error *error) {
+bool layers_read_numbers(bool listed[MAX_LAYERS + 1], const json_t *settings, const char *key,
+                         struct error *error) {
     const json_t *list = setting_get(settings, key);
     bool valid = !list || json_is_array(list);
     for (size_t i = 0; valid && i < json_array_size(list); i++) {
         valid = json_is_integer(json_array_get(list, i));
         json_int_t layer = json_integer_value(json_array_get(list, i));
-        if (layer >= 0 && layer < MAX_LAYERS) {
+        if (layer >= 0 && layer <= MAX_LAYERS) {
             listed[layer] = true;
         }
     }
@@ -99,9 +99,9 @@ static bool read_layer_numbers(bool listed[MAX_LAYERS], const json_t *settings, 
 
 /* Some layers, or every n-th, have the family's first type, and the others have its second. */
 static bool place_full_attention(struct model_config *config, const json_t *settings, struct error *error) {
-    bool listed[MAX_LAYERS] = {0};
+    bool listed[MAX_LAYERS + 1] = {0};
     int period = INT32_MAX;
-    bool valid = read_layer_numbers(listed, settings, "full_attn_idxs", error) &&
+    bool valid = layers_read_numbers(listed, settings, "full_attn_idxs", error) &&
                  setting_read_size(&period, settings, "full_attention_interval", INT32_MAX, error);
     for (int layer = 0; valid && layer < config->layer_count; layer++) {
         bool is_full = listed[layer] || (layer + 1) % period == 0;
@@ -172,10 +172,10 @@ static bool choose_moe_layers(struct model_config *config, const json_t *setting
     }
     int first = 0;
     int period = 1;
-    bool dense[MAX_LAYERS] = {0};
+    bool dense[MAX_LAYERS + 1] = {0};
     if (!setting_read_count(&first, settings, "first_k_dense_replace", INT32_MAX, error) ||
         !setting_read_size(&period, settings, "decoder_sparse_step", INT32_MAX, error) ||
-        !read_layer_numbers(dense, settings, "mlp_only_layers", error)) {
+        !layers_read_numbers(dense, settings, "mlp_only_layers", error)) {
         return false;
     }
     const json_t *experts = setting_get(settings, "num_experts");
@@ -197,7 +197,9 @@ static bool choose_moe_layers(struct model_config *config, const json_t *setting
 }
 
 bool layers_read(struct model_config *config, const json_t *settings, struct error *error) {
-    bool valid = choose_mixers(config, settings, error) &&
+    const struct residual_kind *residual = config->family->residual;
+    bool valid = (!residual || residual->read_config(&config->streams, settings, error)) &&
+                 choose_mixers(config, settings, error) &&
                  (!config->family->experts || choose_moe_layers(config, settings, error));
     for (int i = 0; valid && i < config->layer_count; i++) {
         struct layer_config *layer = &config->layers[i];

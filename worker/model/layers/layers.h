@@ -34,6 +34,8 @@ struct sublayer {
     void (*run)(const struct forward *forward, struct forward_layer *layer, struct step *step);
     bool maps_output; /* a mixer's map_weights also maps the layer's `output`, under a name of its own */
 
+    bool precedes_mixer; /* an `extra` runs before the mixer, and not after the MLP */
+
     /* Only for a family's `extra`, and optional there: its weights outside the layers, and what it does once,
      * after the embedding. That gets the first layer, for its activations. */
     void (*map_model_weights)(struct weight_walk *walk, struct weights *weights);
@@ -55,6 +57,10 @@ bool compressed_attention_derive(json_t *settings, struct error *error);
 
 /* Describes each of the config's layers, once its own sizes are read. `settings` is what family_read made. */
 bool layers_read(struct model_config *config, const json_t *settings, struct error *error);
+
+/* Sets `listed` for each number in the setting `key`. */
+bool layers_read_numbers(bool listed[MAX_LAYERS + 1], const json_t *settings, const char *key,
+                         struct error *error);
 
 /* The widths of what an MoE layer's routed experts take and give, and of the scores that choose them. */
 struct routed_widths {

@@ -1,7 +1,6 @@
 #include "model/layers/recurrent.h"
 
 #include <stdio.h>
-#include <string.h>
 
 enum state_slot {
     HISTORY,
@@ -41,8 +40,7 @@ size_t recurrent_map(struct weight_walk *walk, struct layer_weights *weights,
                      const struct layer_config *layer, const char *module, const char *name) {
     const struct recurrent_config *config = &layer->mixer.recurrent;
     struct module_weights *own = weights->mixer;
-    size_t outer = strlen(walk->prefix);
-    snprintf(walk->prefix + outer, sizeof walk->prefix - outer, "%s.", module);
+    size_t outer = weight_walk_enter(walk, module);
 
     int channels = config->convolution.channels;
     char weight[LINEAR_NAME_SIZE / 2];
@@ -64,7 +62,7 @@ void recurrent_map_output(struct weight_walk *walk, struct layer_weights *weight
                           const struct layer_config *layer, size_t outer) {
     weight_map_linear(walk, &weights->output, MODULES({"out_proj", walk->config->hidden_size}),
                       layer->mixer.output_size, layer->mixer.recurrent.has_projection_bias);
-    walk->prefix[outer] = '\0';
+    weight_walk_leave(walk, outer);
 }
 
 void recurrent_make_activations(struct forward_setup *setup, struct forward_layer *layer) {
