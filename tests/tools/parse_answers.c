@@ -3,13 +3,13 @@
  * line of output has the template's forms, and for each case an "error" or the "prompt" and two parses:
  * "by_token", under the job's grammar and with a replay half way, and "whole", which is null if a cut at some
  * character changes it. */
-#include <stdio.h>
 #include <string.h>
 
 #include "answer/answer_parts.h"
 #include "base/log.h"
 #include "base/memory.h"
 #include "tests/support/answer_rig.h"
+#include "tests/support/json_lines.h"
 
 static json_t *describe(const struct delta *answer) {
     json_t *calls = json_array();
@@ -75,7 +75,7 @@ static json_t *run_case(struct answer_rig *rig, const json_t *given) {
     return result;
 }
 
-static json_t *answer(const json_t *request) {
+static json_t *answer(json_t *request) {
     const json_t *tokens = json_object_get(request, "tokens");
     const char **spellings = memory_new(json_array_size(tokens) + 1, sizeof *spellings);
     for (size_t i = 0; i < json_array_size(tokens); i++) {
@@ -101,17 +101,6 @@ static json_t *answer(const json_t *request) {
 
 int main(void) {
     log_set_level(LOG_LEVEL_WARNING);
-    char *line = NULL;
-    size_t capacity = 0;
-    while (getline(&line, &capacity, stdin) > 0) {
-        json_t *request = json_loads(line, 0, NULL);
-        json_t *reply = answer(request);
-        json_dumpf(reply, stdout, JSON_COMPACT);
-        putchar('\n');
-        fflush(stdout);
-        json_decref(reply);
-        json_decref(request);
-    }
-    free(line);
+    json_lines_serve(answer);
     return 0;
 }

@@ -1,13 +1,9 @@
 /* Renders chats. Each line of input is a JSON object with "directory", "messages" and, if wanted, "template",
  * "variables", "add_generation_prompt" and "unix_ms". Each line of output has "error", or else "text" and
  * "from_user", the latter as a 0 or a 1 for each byte. */
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
-
-#include "base/wide_json.h"
 #include "hub/directory_source.h"
 #include "template/chat_template.h"
+#include "tests/support/json_lines.h"
 
 static json_t *answer(json_t *request) {
     struct conversation conversation = {
@@ -38,17 +34,6 @@ static json_t *answer(json_t *request) {
 }
 
 int main(void) {
-    char *line = NULL;
-    size_t capacity = 0;
-    while (getline(&line, &capacity, stdin) > 0) {
-        json_t *request = wide_json_load(line, strlen(line), JSON_ALLOW_NUL, NULL);
-        json_t *reply = answer(request);
-        json_dumpf(reply, stdout, JSON_COMPACT);
-        putchar('\n');
-        fflush(stdout);
-        json_decref(reply);
-        json_decref(request);
-    }
-    free(line);
+    json_lines_serve(answer);
     return 0;
 }

@@ -2,7 +2,7 @@
 
 #include "answer/call_forms.h"
 
-#define BETWEEN(begin, end) .markers = {end, begin}, .opening = begin, .closing = end
+#define BETWEEN(begin, end) .markers = {end, begin}, .opening = (begin), .closing = (end)
 
 #define HARMONY_TEXT FORM_ONE_OF("final" FORM_OR "final <|constrain|>json" FORM_OR "commentary")
 
