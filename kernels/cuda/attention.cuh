@@ -5,8 +5,6 @@
 #include "kernels/cuda/attention_plan.cuh"
 #include "kernels/cuda/softmax.cuh"
 
-constexpr size_t ATTENTION_SHARED_BYTES = 80 << 10; /* so that two blocks fit on an A100's SM too */
-
 /* A lane's two queries of its warp's 16. The places past a task's last query repeat it. */
 struct lane_queries {
     int first_place;
@@ -186,5 +184,7 @@ void attention_launch(gpu *gpu, dim3 grid, bool fp8, const Arguments &arguments,
 }
 
 void attention_launch_large_heads(gpu *gpu, dim3 grid, const attention &arguments, const kv_shape *shape);
+void attention_launch_large_heads_wide(gpu *gpu, dim3 grid, const attention &arguments, int first_queue,
+                                       bool fp8);
 void attention_launch_wgmma(gpu *gpu, dim3 grid, const attention &arguments, int first_queue, bool fp8);
 void attention_launch_merge(gpu *gpu, int rows, const attention &arguments);

@@ -38,6 +38,18 @@ static int task_queries_of(const kv_shape *shape) {
     return ATTENTION_WARPS * WARP_QUERIES / howmany(shape->head_size, WIDEST_VALUES);
 }
 
+/* 0 if there is no such kernel. */
+static int wide_queries_of(const gpu *gpu, const kv_shape *shape) {
+    if (shape->mla_rank > 0) {
+        return 0;
+    }
+    if (attention_has_large_heads(shape)) {
+        bool fits = gpu->shared_bytes >= LARGE_HEAD_GROUPS * ATTENTION_SHARED_BYTES;
+        return fits ? LARGE_HEAD_GROUPS * WARP_QUERIES : 0;
+    }
+    return gpu->wgmma && shape->head_size <= WIDEST_VALUES ? WIDE_QUERIES : 0;
+}
+
 static int partial_capacity_of(const gpu *gpu, const kv_pool *pool, const kv_shape *shape,
                                const step_limits *limits, int row_tasks) {
     int64_t tasks = MAX(SPLIT_TASKS_PER_SM, howmany(limits->positions, SECTION_POSITIONS));
@@ -54,9 +66,9 @@ static int partial_capacity_of(const gpu *gpu, const kv_pool *pool, const kv_sha
 static void prepare(attention_plan *plan, gpu *gpu, const kv_pool *pool, const step_limits *limits) {
     plan->workers[NARROW_TASK] = MAX(1, BLOCKS_PER_SM * gpu->sm_count / plan->shape.kv_heads);
     plan->task_queries[NARROW_TASK] = task_queries_of(&plan->shape);
-    if (gpu->wgmma && plan->shape.mla_rank == 0 && plan->shape.head_size <= WIDEST_VALUES) {
+    plan->task_queries[WIDE_TASK] = wide_queries_of(gpu, &plan->shape);
+    if (plan->task_queries[WIDE_TASK] > 0) {
         plan->workers[WIDE_TASK] = MAX(1, gpu->sm_count / plan->shape.kv_heads);
-        plan->task_queries[WIDE_TASK] = WIDE_QUERIES;
     }
     int row_tasks = howmany(attention_group(&plan->shape), plan->task_queries[NARROW_TASK]);
     plan->partial_capacity = partial_capacity_of(gpu, pool, &plan->shape, limits, row_tasks);
@@ -107,8 +119,9 @@ int attention_plan_queues(const attention_plan *plan, bucket bucket, task_kind k
     if (kind == WIDE_TASK && attention_task_kind(plan, bucket.rows) != WIDE_TASK) {
         return 0;
     }
-    int wanted = kind == WIDE_TASK ? howmany(bucket.rows * attention_group(&plan->shape), WIDE_QUERIES)
-                                   : QUEUES_PER_ROW * bucket.rows;
+    int wanted = kind == WIDE_TASK
+                     ? howmany(bucket.rows * attention_group(&plan->shape), plan->task_queries[kind])
+                     : QUEUES_PER_ROW * bucket.rows;
     return plan->workers[kind] * std::clamp(howmany(wanted, plan->workers[kind]), 1, MOST_WAVES[kind]);
 }
 

@@ -13,8 +13,8 @@
  * that pays for the merge. Tasks are then assigned to queues, and a queue has one thread block for each KV
  * head.
  *
- * With wgmma, a row group of many queries has wide tasks, which a kernel of their own takes from its own
- * queues.
+ * With wgmma, or with heads of over 256, a row group of many queries has wide tasks, which a kernel of their
+ * own takes from its own queues.
  *
  * One plan serves all layers of a shape, whatever their windows: the kernels skip what precedes a window. */
 #pragma once
@@ -29,6 +29,8 @@ constexpr int ATTENTION_WARPS = 4;
 constexpr int WIDEST_VALUES = 128; /* that one warp has registers for */
 constexpr int FUSED_ROPE_ROWS = 8; /* up to this many rows, attention can do their RoPE and KV store too */
 constexpr int WIDE_QUERIES = 128;
+constexpr int LARGE_HEAD_GROUPS = 2;                /* of WARP_QUERIES, in a wide task of large heads */
+constexpr size_t ATTENTION_SHARED_BYTES = 80 << 10; /* so that two blocks fit on an A100's SM too */
 constexpr int NO_TASK = -1;
 
 enum task_kind {

@@ -87,8 +87,9 @@ template <class Tile> constexpr int ring_slots(size_t other_shared_bytes) {
     return MIN(MOST_RING_SLOTS, (ATTENTION_SHARED_BYTES - other_shared_bytes) / sizeof(Tile));
 }
 
-/* Each run of positions makes PARTS tiles, as for kv_reader. The whole block calls every method. */
-template <class Tile, int PARTS, int SLOTS> struct kv_ring {
+/* Each run of positions makes PARTS tiles, as for kv_reader. The whole block calls every method. If it has
+ * several GROUPS of four warps, they take turns at copying the parts. */
+template <class Tile, int PARTS, int SLOTS, int GROUPS = 1> struct kv_ring {
     static_assert(SLOTS >= 2);
     static constexpr int AHEAD = SLOTS - 1;
 
@@ -121,7 +122,7 @@ template <class Tile, int PARTS, int SLOTS> struct kv_ring {
     /* After the queue's last tile it commits empty groups, so that every wait counts alike. */
     DEVICE_FUNCTION void start_next() {
         bool has_tile = reader.has_tile();
-        if (has_tile) {
+        if (has_tile && (GROUPS == 1 || warp_index() / ATTENTION_WARPS == part % GROUPS)) {
             reader.copy(slots[free_slot], part);
         }
         cp_async_commit();

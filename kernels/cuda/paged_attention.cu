@@ -184,7 +184,9 @@ void cuda_attend(step *step, activation *out, const activation *queries, const k
     dim3 grid(shape->kv_heads, attention_plan_queues(plan, bucket, NARROW_TASK));
     int wide_queues = step->attention_is_wide ? attention_plan_queues(plan, bucket, WIDE_TASK) : 0;
     if (wide_queues > 0) {
-        attention_launch_wgmma(step->gpu, dim3(grid.x, wide_queues), arguments, grid.y, shape->fp8);
+        auto launch_wide =
+            attention_has_large_heads(shape) ? attention_launch_large_heads_wide : attention_launch_wgmma;
+        launch_wide(step->gpu, dim3(grid.x, wide_queues), arguments, grid.y, shape->fp8);
     }
     if (attention_has_large_heads(shape)) {
         attention_launch_large_heads(step->gpu, grid, arguments, shape);

@@ -221,22 +221,23 @@ template <int WARPS, int GROUPS> struct score_exchange {
         out[3] = given.w;
     }
 
-    /* For warps that take turns at the steps of a head. Every warp ends with the same scores. It is a
-     * barrier. */
-    template <dtype OPERAND, int STEPS, class Tile>
+    /* For each SHARERS warps that take turns at the steps of a head. They all end with the same scores. It is
+     * a barrier. */
+    template <dtype OPERAND, int SHARERS = WARPS, int STEPS, class Tile>
     DEVICE_FUNCTION void score(float (&out)[GROUPS][4], const query_fragment (&fragments)[STEPS],
                                Tile &keys) {
         float own[GROUPS][4] = {};
-        add_scores<OPERAND, WARPS>(own, fragments, keys, 0, threadIdx.x / WARP);
+        int first = SHARERS == WARPS ? 0 : threadIdx.x / WARP / SHARERS * SHARERS;
+        add_scores<OPERAND, SHARERS>(own, fragments, keys, 0, threadIdx.x / WARP - first);
         write(own);
         __syncthreads();
         UNROLLED
         for (int group = 0; group < GROUPS; group++) {
-            read(out[group], 0, group);
+            read(out[group], first, group);
             UNROLLED
-            for (int warp = 1; warp < WARPS; warp++) {
+            for (int warp = 1; warp < SHARERS; warp++) {
                 float share[4];
-                read(share, warp, group);
+                read(share, first + warp, group);
                 UNROLLED
                 for (int i = 0; i < 4; i++) {
                     out[group][i] += share[i];

@@ -10,6 +10,8 @@ static const struct cast USUAL = {768,
                                    {0, 250, 259},
                                    {256, 256, 261}}};
 static const struct cast SMALL = {512, {{0, 254, 259}, {256, 256, 258}, {0, 0, 5}, {0, 30, 35}}};
+/* Chunks that fill several tiles of queries. */
+static const struct cast CHUNKED = {512, {{0, 245, 268}, {256, 256, 258}, {0, 0, 19}}};
 /* Windows that span several splits, and leave whole ones behind. */
 static const struct cast LONG = {1536,
                                  {{0, 1277, 1285},
@@ -53,13 +55,13 @@ static const struct attention_case FAMILY_CASES[] = {
      .norms_keys = true,
      .norms_lack_scales = true},
     {{4, 2, 32, 32}, &SMALL, .window = 21, .norms_queries = true, .norms_values = true, .kv = KV_STORED},
-    {{4, 2, 512, 32},
-     &SMALL,
+    {{6, 2, 512, 32},
+     &CHUNKED,
      .norms_queries = true,
      .norms_keys = true,
      .norms_values = true,
      .kv = KV_KEYS_AS_VALUES},
-    {{3, 1, 320, 64, .fp8 = true}, &SMALL, .window = 37, .unturned = 48, .has_sinks = true},
+    {{3, 1, 320, 64, .fp8 = true}, &CHUNKED, .window = 37, .unturned = 48, .has_sinks = true},
 };
 
 static const struct attention_case MLA_CASES[] = {

@@ -76,7 +76,7 @@ static void row_variants_have_the_pinned_bits(void **state) {
 static void attention_variants_have_the_pinned_bits(void **state) {
     (void)state;
     check_every_isa(check_attention_variants, 0x3976FB9F41AB4AC2);
-    check_every_isa(check_attention_of_families, 0xDA1B89AFD5B9E000);
+    check_every_isa(check_attention_of_families, 0x8E320988CC800516);
 }
 
 static void mla_attention_has_the_pinned_bits(void **state) {
