@@ -15,6 +15,7 @@ static inline struct model_config family_config(const char *family) {
     struct model_config config = small_config(3, 1, 16);
     config.family = family_find(family);
     config.attention_bias = config.family->has_layer_norms;
+    config.layers[0].mixer.gqa.qk_norm = config.family->names->query_norm ? QK_NORM_EACH_HEAD : QK_NORM_NONE;
     return config;
 }
 

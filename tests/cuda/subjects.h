@@ -33,8 +33,11 @@ static const struct subject WGMMA_F16 = WITH_WGMMA(DTYPE_F16, false);
 static const struct subject WGMMA_EAGER = WITH_WGMMA(DTYPE_BF16, true);
 
 static inline struct model_config small_config(int query_heads, int kv_heads, int head_size) {
-    const struct mixer_config mixer = {
-        .query_heads = query_heads, .kv_heads = kv_heads, .head_size = head_size, .value_size = head_size};
+    const struct mixer_config mixer = {.query_heads = query_heads,
+                                       .kv_heads = kv_heads,
+                                       .head_size = head_size,
+                                       .value_size = head_size,
+                                       .rope_size = head_size};
     struct model_config config = {.family = family_find("llama"),
                                   .vocabulary_size = 301,
                                   .hidden_size = 72,
