@@ -25,6 +25,12 @@ test-gguf: ## Every architecture, tokenizer and type of GGUF against llama.cpp, 
 	@$(PARALLEL_MAKE) $(BUILD)/tests/tools/logits $(BUILD)/tests/tools/tokenize
 	@BUILD=$(BUILD) $(PYTHON) -m pytest -s tests/llama_cpp/*.py $(PYTEST)
 
+.PHONY: test-families
+test-families: ## kill -9 a worker of every family, and go on exactly
+	@$(SETUP) build python kafka model
+	@$(PARALLEL_MAKE) all $(FAULTY_WORKER)
+	@BUILD=$(BUILD) $(PYTHON) -m pytest tests/integration/every_family.py $(PYTEST)
+
 .PHONY: soak
 soak: ## 20 minutes of mixed load: memory and descriptors must stay flat; SOAK=--help lists the options
 	@$(SETUP) build python kafka redis model

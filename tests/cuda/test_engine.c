@@ -106,6 +106,19 @@ static void answers_have_the_same_bits_when_windows_are_released(void **state) {
     assert_same_in_crowds(*state, crowds, COUNT_OF(crowds));
 }
 
+/* The second pool loses its snapshots to the host tier. */
+static void answers_have_the_same_bits_with_recurrent_state(void **state) {
+    const struct rig_settings crowds[] = {
+        {.rows = 200, .speculative_tokens = 4},
+        {.rows = 37,
+         .spans = 7,
+         .positions = 320,
+         .block_count = 22 + 3 * RIG_STATE_BLOCKS,
+         .host_blocks = 64},
+    };
+    assert_same_in_crowds(*state, crowds, COUNT_OF(crowds));
+}
+
 enum {
     GROUPS = 3,
     DECODERS = 24,
@@ -199,6 +212,8 @@ int main(void) {
         cmocka_unit_test(answers_have_the_same_bits_alone_and_in_a_crowd),
         cmocka_unit_test_setup_teardown(answers_have_the_same_bits_when_windows_are_released,
                                         rig_write_windowed_model, folder_tear_down),
+        cmocka_unit_test_setup_teardown(answers_have_the_same_bits_with_recurrent_state,
+                                        rig_write_hybrid_model, folder_tear_down),
         cmocka_unit_test_setup_teardown(released_blocks_change_no_bit, rig_write_windowed_model,
                                         folder_tear_down),
     };

@@ -28,6 +28,12 @@ int rig_write_windowed_model(void **state) {
     return 0;
 }
 
+int rig_write_hybrid_model(void **state) {
+    *state = tiny_model_write(&(struct tiny_model){
+        .seed = 1, .layers = 3, .context_length = RIG_CONTEXT_LENGTH, .recurrent = true});
+    return 0;
+}
+
 static int or_default(int value, int fallback) {
     return value > 0 ? value : fallback;
 }

@@ -12,6 +12,7 @@ enum {
     RIG_BLOCK_SIZE = 16,
     RIG_CONTEXT_LENGTH = 4096,
     RIG_WINDOW_BLOCKS = 2,
+    RIG_STATE_BLOCKS = 6,
     MAX_RIG_CHOICES = 8,
     MAX_RIG_REPLIES = 8
 };
@@ -84,6 +85,8 @@ struct rig {
 int rig_write_model(void **state);
 /* The same for a Gemma 3 with three cache groups, whose two windows reach RIG_WINDOW_BLOCKS back. */
 int rig_write_windowed_model(void **state);
+/* The same for a Qwen3.5 whose first and last layers are recurrent, with a state of RIG_STATE_BLOCKS. */
+int rig_write_hybrid_model(void **state);
 
 struct rig *rig_start(const char *directory, struct rig_settings settings);
 void rig_stop(struct rig *rig);

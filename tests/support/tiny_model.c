@@ -11,6 +11,10 @@
 #include "base/memory.h"
 #include "tests/support/tensor_file.h"
 
+enum {
+    TAPS = 4 /* of a recurrent layer's convolution */
+};
+
 static const char *const SPECIAL_TOKENS[] = {"<|endoftext|>", "<|im_start|>", "<|im_end|>"};
 
 static const char *const MERGES[TINY_TOKENIZER_SIZE - TINY_FIRST_MERGE][2] = {
@@ -60,6 +64,14 @@ static json_t *make_config(const struct tiny_model *tiny) {
                                                  "architectures", "Gemma3ForCausalLM", "sliding_window",
                                                  tiny->window, "sliding_window_pattern", 3,
                                                  "query_pre_attn_scalar", tiny->head_size));
+    }
+    if (tiny->recurrent) {
+        json_object_update_new(
+            config, json_pack("{ss s[s] si sf si si si si si}", "model_type", "qwen3_5_text", "architectures",
+                              "Qwen3_5ForCausalLM", "full_attention_interval", 2, "partial_rotary_factor",
+                              0.5, "linear_conv_kernel_dim", TAPS, "linear_num_key_heads", tiny->kv_heads,
+                              "linear_num_value_heads", tiny->query_heads, "linear_key_head_dim",
+                              tiny->head_size, "linear_value_head_dim", tiny->head_size));
     }
     return config;
 }
@@ -142,22 +154,46 @@ static void add_vector(struct writer *writer, const char *name, int length, doub
     add_tensor(writer, name, json_pack("[i]", length), length, center, 0.25);
 }
 
-static void add_layer(struct writer *writer) {
+/* It decays slowly, so that a state which has missed a token stays wrong. */
+static void add_deltanet(struct writer *writer) {
+    const struct tiny_model *tiny = writer->tiny;
+    int value_width = tiny->query_heads * tiny->head_size;
+    int channels = value_width + 2 * tiny->kv_heads * tiny->head_size;
+    add_matrix(writer, "linear_attn.in_proj_qkv.weight", channels, tiny->hidden_size);
+    add_matrix(writer, "linear_attn.in_proj_z.weight", value_width, tiny->hidden_size);
+    add_matrix(writer, "linear_attn.in_proj_b.weight", tiny->query_heads, tiny->hidden_size);
+    add_matrix(writer, "linear_attn.in_proj_a.weight", tiny->query_heads, tiny->hidden_size);
+    add_tensor(writer, "linear_attn.conv1d.weight", json_pack("[iii]", channels, 1, TAPS),
+               (size_t)channels * TAPS, 0, 0.5);
+    add_vector(writer, "linear_attn.dt_bias", tiny->query_heads, 0);
+    add_vector(writer, "linear_attn.A_log", tiny->query_heads, -4);
+    add_vector(writer, "linear_attn.norm.weight", tiny->head_size, 1);
+    add_matrix(writer, "linear_attn.out_proj.weight", tiny->hidden_size, value_width);
+}
+
+static void add_layer(struct writer *writer, bool is_recurrent) {
     const struct tiny_model *tiny = writer->tiny;
     int query_width = tiny->query_heads * tiny->head_size;
     int key_width = tiny->kv_heads * tiny->head_size;
     add_vector(writer, "input_layernorm.weight", tiny->hidden_size, 1);
-    add_matrix(writer, "self_attn.q_proj.weight", query_width, tiny->hidden_size);
-    add_matrix(writer, "self_attn.k_proj.weight", key_width, tiny->hidden_size);
-    add_matrix(writer, "self_attn.v_proj.weight", key_width, tiny->hidden_size);
-    add_matrix(writer, "self_attn.o_proj.weight", tiny->hidden_size, query_width);
+    if (is_recurrent) {
+        add_deltanet(writer);
+    } else {
+        add_matrix(writer, "self_attn.q_proj.weight", (tiny->recurrent ? 2 : 1) * query_width,
+                   tiny->hidden_size);
+        add_matrix(writer, "self_attn.k_proj.weight", key_width, tiny->hidden_size);
+        add_matrix(writer, "self_attn.v_proj.weight", key_width, tiny->hidden_size);
+        add_matrix(writer, "self_attn.o_proj.weight", tiny->hidden_size, query_width);
+    }
     add_vector(writer, "post_attention_layernorm.weight", tiny->hidden_size, 1);
     add_matrix(writer, "mlp.gate_proj.weight", tiny->intermediate_size, tiny->hidden_size);
     add_matrix(writer, "mlp.up_proj.weight", tiny->intermediate_size, tiny->hidden_size);
     add_matrix(writer, "mlp.down_proj.weight", tiny->hidden_size, tiny->intermediate_size);
-    if (tiny->window > 0) {
+    if (tiny->window > 0 || (tiny->recurrent && !is_recurrent)) {
         add_vector(writer, "self_attn.q_norm.weight", tiny->head_size, 0);
         add_vector(writer, "self_attn.k_norm.weight", tiny->head_size, 0);
+    }
+    if (tiny->window > 0) {
         add_vector(writer, "pre_feedforward_layernorm.weight", tiny->hidden_size, 0);
         add_vector(writer, "post_feedforward_layernorm.weight", tiny->hidden_size, 0);
     }
@@ -178,7 +214,7 @@ static void add_tensors(struct writer *writer) {
     add_vector(writer, "model.norm.weight", tiny->hidden_size, 1);
     for (int layer = 0; layer < tiny->layers; layer++) {
         snprintf(writer->prefix, sizeof writer->prefix, "model.layers.%d.", layer);
-        add_layer(writer);
+        add_layer(writer, tiny->recurrent && layer % 2 == 0);
     }
 }
 

@@ -1,4 +1,5 @@
-/* A small Llama or Gemma 3 checkpoint with seeded random weights, in a temporary folder. Any failure aborts.
+/* A small Llama, Gemma 3 or Qwen3.5 checkpoint with seeded random weights, in a temporary folder. Any failure
+ * aborts.
  *
  * Its tokenizer is byte-level BPE: three special tokens, then the 256 bytes in order, then a few merges that
  * spell "water", "at", "ter", "the" and " the". Its chat template is ChatML, and <|im_end|> ends an answer.
@@ -32,6 +33,7 @@ struct tiny_model {
     int context_length;    /* 1024 */
     int shards;            /* 1 */
     int window;            /* unless 0, it is a Gemma 3, in which only every third layer is full */
+    bool recurrent;        /* it is a Qwen3.5, in which only every second layer has attention */
     bool tied_embeddings;
     bool attention_bias;
 };

@@ -49,13 +49,15 @@ static struct job *varied_job(int number) {
 struct fixture {
     void *directory;
     bool has_windows;
+    bool has_state;
     struct rig *alone; /* ran each job by itself with no cache, under the job's number as handle */
 };
 
-static int set_up_model(void **state, bool has_windows) {
+static int set_up_model(void **state, int (*write_model)(void **)) {
     struct fixture *fixture = memory_new(1, sizeof *fixture);
-    fixture->has_windows = has_windows;
-    (has_windows ? rig_write_windowed_model : rig_write_model)(&fixture->directory);
+    fixture->has_windows = write_model == rig_write_windowed_model;
+    fixture->has_state = write_model == rig_write_hybrid_model;
+    write_model(&fixture->directory);
     fixture->alone =
         rig_start(fixture->directory, (struct rig_settings){.spans = 1, .no_prefix_caching = true});
     for (int number = 0; number < JOB_COUNT; number++) {
@@ -66,18 +68,26 @@ static int set_up_model(void **state, bool has_windows) {
 }
 
 static int set_up(void **state) {
-    return set_up_model(state, false);
+    return set_up_model(state, rig_write_model);
 }
 
 static int set_up_with_windows(void **state) {
-    return set_up_model(state, true);
+    return set_up_model(state, rig_write_windowed_model);
 }
 
-/* With windows, a small pool holds as long a sequence as without, but only if they are released. */
+static int set_up_with_state(void **state) {
+    return set_up_model(state, rig_write_hybrid_model);
+}
+
+/* With windows, a small pool holds as long a sequence as without, but only if they are released. With state,
+ * it has room for two sequences.  */
 static struct rig *start(const struct fixture *fixture, struct rig_settings settings) {
     if (fixture->has_windows && settings.block_count > 0) {
         settings.rows = RIG_BLOCK_SIZE;
         settings.block_count += 2 * (RIG_WINDOW_BLOCKS + 2);
+    }
+    if (fixture->has_state && settings.block_count > 0) {
+        settings.block_count += (settings.no_prefix_caching ? 2 : 3) * RIG_STATE_BLOCKS;
     }
     return rig_start(fixture->directory, settings);
 }
@@ -381,7 +391,7 @@ int main(void) {
         cmocka_unit_test(test_beside_a_job_that_is_withdrawn_in_mid_step),
         cmocka_unit_test(test_beside_a_job_that_is_withdrawn_while_it_reports_prompt_logprobs),
     };
-    const struct CMUnitTest with_windows[] = {
+    const struct CMUnitTest of_the_cache[] = {
         cmocka_unit_test(test_batched),
         cmocka_unit_test(test_chunked),
         cmocka_unit_test(test_cached),
@@ -392,5 +402,6 @@ int main(void) {
         cmocka_unit_test(test_replayed_from_every_cut),
     };
     return cmocka_run_group_tests(tests, set_up, tear_down) +
-           cmocka_run_group_tests(with_windows, set_up_with_windows, tear_down);
+           cmocka_run_group_tests(of_the_cache, set_up_with_state, tear_down) +
+           cmocka_run_group_tests(of_the_cache, set_up_with_windows, tear_down);
 }
