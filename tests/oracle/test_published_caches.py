@@ -1,0 +1,62 @@
+"""The KV pool holds what real models need, worked out here by hand, with little padding."""
+
+import json
+import subprocess
+
+import pytest
+
+from support.families import PUBLISHED
+
+BLOCK = 16
+
+
+def gqa(layers, kv_heads, head_size):
+    return layers * kv_heads * head_size * 2 * 2
+
+
+def keys(layers, width):
+    return layers * width * 2
+
+
+def convolution(layers, channels, taps=4):
+    return layers * channels * (taps - 1) * 4
+
+
+def deltanet(layers, value_heads):
+    return layers * value_heads * 128 * 128 * 4 + convolution(layers, (2 * 16 + value_heads) * 128)
+
+
+def mamba(layers, heads, groups):
+    return layers * heads * 64 * 128 * 4 + convolution(layers, heads * 64 + 2 * groups * 128)
+
+
+# In bytes: for a token in the layers that keep all, for a token in those with a window, and a sequence's state.
+NEEDS = {
+    "Qwen3.5-0.8B": (gqa(6, 2, 256), 0, deltanet(18, 16)),
+    "Qwen3.5-27B": (gqa(16, 4, 256), 0, deltanet(48, 48)),
+    "Qwen3.5-397B-A17B": (gqa(15, 2, 256), 0, deltanet(45, 64)),
+    "Qwen3-Next-80B-A3B-Instruct": (gqa(12, 2, 256), 0, deltanet(36, 32)),
+    "NVIDIA-Nemotron-3-Nano-30B-A3B": (gqa(6, 2, 128), 0, mamba(23, 64, 8)),
+    "NVIDIA-Nemotron-3-Super-120B-A12B": (gqa(8, 2, 128), 0, mamba(40, 128, 8)),
+    "granite-4.0-h-small": (gqa(4, 8, 128), 0, mamba(36, 128, 1)),
+    "LFM2-1.2B": (gqa(6, 8, 64), 0, convolution(10, 2048, 3)),
+    "LFM2-8B-A1B": (gqa(6, 8, 64), 0, convolution(18, 2048, 3)),
+    "gemma-4-E2B-it": (gqa(3, 1, 512), gqa(12, 1, 256), 0),
+    "gemma-4-E4B-it": (gqa(4, 2, 512), gqa(20, 2, 256), 0),
+    "gemma-4-12B-it": (gqa(8, 1, 512), gqa(40, 8, 256), 0),
+    "gemma-4-26B-A4B-it": (gqa(5, 2, 512), gqa(25, 8, 256), 0),
+    "gemma-4-31B-it": (gqa(10, 4, 512), gqa(50, 16, 256), 0),
+}
+
+
+@pytest.mark.parametrize("name", NEEDS)
+def test_bytes_for_a_token_and_for_a_state(build, tmp_path, name):
+    (tmp_path / "config.json").write_text(json.dumps(PUBLISHED[name]))
+    output = subprocess.check_output([build / "tests/tools/cache_size", tmp_path], text=True)
+    block_bytes, groups, state_blocks = map(int, output.split())
+    full, windowed, state = NEEDS[name]
+    token = block_bytes / BLOCK
+    print(f"{name}: {groups} groups of {token / 1024:.1f} KiB a token, {state_blocks * block_bytes / 2**20:.1f} MiB of state")
+    assert full <= token <= full * (1.2 if windowed else 1)
+    assert full + windowed <= groups * token <= (full + windowed) * 7 / 6
+    assert state <= state_blocks * block_bytes <= state * 1.02 + (block_bytes if state else 0)
