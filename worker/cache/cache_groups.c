@@ -1,5 +1,7 @@
 #include "cache/cache_groups.h"
 
+#include <assert.h>
+
 #include "base/memory.h"
 
 enum {
@@ -62,6 +64,7 @@ static int choose_groups(struct cached_layer *layers, int count) {
         full += layers[i].window == 0 ? layers[i].bytes : 0;
         unit = common_divisor(unit, layers[i].bytes);
     }
+    assert(unit > 0);
     int most = total == unit * count ? MOST_ALIKE_GROUPS : MAX_CACHE_GROUPS;
     for (size_t bytes = MAX(full, unit);; bytes += MAX(bytes / GROWTH_DIVISOR / unit, 1) * unit) {
         int groups = fill_groups(layers, count, bytes, most);

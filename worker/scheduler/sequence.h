@@ -36,6 +36,7 @@ struct snapshots {
     int latest;                 /* that it took, or went on from */
     int lasting;                /* likewise, of that kind */
     int rolling;                /* that it took */
+    bool rolls;                 /* it had room for a rolling one when it last asked */
     int next_cut;               /* where its prompt is to have the next */
     enum snapshot_kind planned; /* what the latest plan leaves its state as */
 };

@@ -122,10 +122,18 @@ void snapshots_look_ahead(struct slots *slots, struct sequence *sequence) {
     }
 }
 
-/* Without room for one of each running sequence, they would only evict each other, and all else. */
-static bool has_room_to_roll(const struct slots *slots) {
-    int64_t wanted = (int64_t)(slots->running_count + 1) * block_pool_groups(slots->pool)->state_blocks;
-    return block_pool_available(slots->pool) >= wanted;
+/* Only as many sequences have rolling snapshots as leave room for one snapshot more. Otherwise they would
+ * evict each other's, and all else. */
+static bool may_roll(const struct slots *slots, struct sequence *sequence) {
+    int room = block_pool_available(slots->pool) / block_pool_groups(slots->pool)->state_blocks - 1;
+    for (enum priority priority = 0; priority < PRIORITY_COUNT; priority++) {
+        const struct sequence *other;
+        TAILQ_FOREACH (other, &slots->running[priority], link) {
+            room -= other != sequence && other->snapshots.rolls;
+        }
+    }
+    sequence->snapshots.rolls = room > 0;
+    return sequence->snapshots.rolls;
 }
 
 /* An answer is not cut, which would cost it a step. Its rows past the snapshot run again in the next. */
@@ -140,7 +148,8 @@ int snapshots_plan(const struct slots *slots, struct sequence *sequence, int *ro
     }
     bool is_answering =
         end == sequence->length && sequence->prompt_length > 0 && end > sequence->prompt_length;
-    if (is_answering && end / block_size >= first_useful(sequence, slots->pool) && has_room_to_roll(slots)) {
+    if (is_answering && end / block_size >= first_useful(sequence, slots->pool) &&
+        may_roll(slots, sequence)) {
         snapshots->planned = SNAPSHOT_ROLLING;
         return end / block_size * block_size - sequence->computed;
     }

@@ -43,7 +43,7 @@ static void test_a_second_turn_computes_under_64_tokens_again(void **state) {
     int most = 0;
     for (int round = 0; round < 4; round++) {
         struct rig *rig = rig_start(
-            *state, (struct rig_settings){.overlaps_steps = round % 2, .speculative_tokens = round / 2 * 8});
+            *state, (struct rig_settings){.overlaps_steps = round % 2, .speculative_tokens = round / 2 * 15});
         for (int number = round; number < 2 * RIG_BLOCK_SIZE; number += 4) {
             const struct tokens *answer = &rig_run(rig, first_turn(number))->answers[0].tokens;
             for (int dropped = 0; dropped <= THINK_TOKENS; dropped += THINK_TOKENS) {

@@ -96,6 +96,30 @@ static void test_a_long_answer_keeps_one_snapshot_and_evicts_no_prefix(void **st
     simulation_free(simulation);
 }
 
+static void test_in_a_crowded_pool_some_answers_have_snapshots(void **state) {
+    (void)state;
+    enum {
+        RUNNING = 8,
+        SPARE = 6
+    };
+    struct simulation *simulation = simulate(RUNNING * (STATE + 16) + SPARE * STATE, 0);
+    for (int i = 0; i < RUNNING; i++) {
+        add(simulation, i, 3, 3, 100);
+    }
+    while (simulation->sequences[RUNNING - 1].sequence.length < 62) {
+        simulation_step(simulation);
+    }
+    int hits = 0;
+    for (int i = 0; i < RUNNING; i++) {
+        struct sequence *sequence = &simulation->sequences[i].sequence;
+        hits += block_table_find_hit(&sequence->table, simulation->pool, sequence->tokens.ids, 60,
+                                     RESIDENCY_DEVICE) >= 13;
+    }
+    assert_in_range(hits, SPARE / 2, SPARE);
+    simulation_finish(simulation);
+    simulation_free(simulation);
+}
+
 static void test_a_system_prompt_hits_once_prompts_have_parted_there(void **state) {
     (void)state;
     struct simulation *simulation = simulate(ROOMY, 0);
@@ -213,6 +237,7 @@ int main(void) {
         cmocka_unit_test(test_the_next_turn_hits_with_the_answer_or_with_the_end_of_the_prompt_rewritten),
         cmocka_unit_test(test_snapshots_cost_a_prompt_one_step_and_an_answer_nothing),
         cmocka_unit_test(test_a_long_answer_keeps_one_snapshot_and_evicts_no_prefix),
+        cmocka_unit_test(test_in_a_crowded_pool_some_answers_have_snapshots),
         cmocka_unit_test(test_a_system_prompt_hits_once_prompts_have_parted_there),
         cmocka_unit_test(test_a_burst_computes_each_shared_prefix_once),
         cmocka_unit_test(test_choices_share_their_prompt_and_hold_up_no_other_job),
