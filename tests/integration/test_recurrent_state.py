@@ -61,5 +61,6 @@ def test_a_prefill_worker_sends_a_snapshot_that_serves_the_next_turn_too(stack, 
 
 
 def test_by_default_running_states_take_at_most_half_of_the_pool(stack):
-    worker = stack.start_worker(kv_cache_mib=1, max_num_batched_tokens=512)
-    print(worker.log)
+    """Of 256 blocks of 4 KiB, a state takes 6: two layers with 8 KiB of heads and a convolution."""
+    assert " 21 sequences at once" in stack.start_worker(kv_cache_mib=1).log
+    assert " 30 sequences at once" in stack.start_worker(kv_cache_mib=1, max_num_seqs=30).log

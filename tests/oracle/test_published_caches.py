@@ -30,7 +30,7 @@ def mamba(layers, heads, groups):
     return layers * heads * 64 * 128 * 4 + convolution(layers, heads * 64 + 2 * groups * 128)
 
 
-# In bytes: for a token in the layers that keep all, for a token in those with a window, and a sequence's state.
+# In bytes: a token in the layers that keep all, a token in those with a window, and a sequence's state.
 NEEDS = {
     "Qwen3.5-0.8B": (gqa(6, 2, 256), 0, deltanet(18, 16)),
     "Qwen3.5-27B": (gqa(16, 4, 256), 0, deltanet(48, 48)),
@@ -41,6 +41,14 @@ NEEDS = {
     "granite-4.0-h-small": (gqa(4, 8, 128), 0, mamba(36, 128, 1)),
     "LFM2-1.2B": (gqa(6, 8, 64), 0, convolution(10, 2048, 3)),
     "LFM2-8B-A1B": (gqa(6, 8, 64), 0, convolution(18, 2048, 3)),
+    "Llama-3.1-8B": (gqa(32, 8, 128), 0, 0),
+    "gpt-oss-120b": (gqa(18, 8, 64), gqa(18, 8, 64), 0),
+    "GLM-4.5-Air": (gqa(46, 8, 128), 0, 0),
+    "MiniMax-M2": (gqa(62, 8, 128), 0, 0),
+    "Olmo-3-7B-Instruct": (gqa(8, 32, 128), gqa(24, 32, 128), 0),
+    "Kimi-K2.5": (keys(61, 576), 0, 0),
+    "DeepSeek-V3.2": (keys(61, 576 + 128), 0, 0),
+    "GLM-5.2": (keys(78, 576) + keys(3 + 18, 128), 0, 0),
     "gemma-4-E2B-it": (gqa(3, 1, 512), gqa(12, 1, 256), 0),
     "gemma-4-E4B-it": (gqa(4, 2, 512), gqa(20, 2, 256), 0),
     "gemma-4-12B-it": (gqa(8, 1, 512), gqa(40, 8, 256), 0),
@@ -56,7 +64,7 @@ def test_bytes_for_a_token_and_for_a_state(build, tmp_path, name):
     block_bytes, groups, state_blocks = map(int, output.split())
     full, windowed, state = NEEDS[name]
     token = block_bytes / BLOCK
-    print(f"{name}: {groups} groups of {token / 1024:.1f} KiB a token, {state_blocks * block_bytes / 2**20:.1f} MiB of state")
+    print(f"{name}: {groups} groups of {token:.0f} bytes a token, and {state_blocks * block_bytes} of state")
     assert full <= token <= full * (1.2 if windowed else 1)
     assert full + windowed <= groups * token <= (full + windowed) * 7 / 6
     assert state <= state_blocks * block_bytes <= state * 1.02 + (block_bytes if state else 0)

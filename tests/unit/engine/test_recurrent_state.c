@@ -20,10 +20,12 @@ enum {
     PREFIX = 1000 /* a handle that no job has */
 };
 
-/* The answer is mostly one letter, so that drafts are right for a while. */
+/* The answer is mostly one letter, so that drafts are right for a while. With a penalty they are verified a
+ * row at a time. */
 static struct job *first_turn(int number) {
     struct job *job = rig_job(number, 100 + number, 70 + 3 * number);
     job->sampling.temperature = 100;
+    job->sampling.presence_penalty = number % 3 == 0 ? 1 : 0;
     tokens_append(&job->bans.allowed, (int32_t[]){TINY_FIRST_BYTE + 'a', TINY_FIRST_BYTE + 'b'}, 2);
     rig_add_bias(job, TINY_FIRST_BYTE + 'a', 300);
     return job;
@@ -45,7 +47,9 @@ static void test_a_second_turn_computes_under_64_tokens_again(void **state) {
         struct rig *rig = rig_start(
             *state, (struct rig_settings){.overlaps_steps = round % 2, .speculative_tokens = round / 2 * 15});
         for (int number = round; number < 2 * RIG_BLOCK_SIZE; number += 4) {
-            const struct tokens *answer = &rig_run(rig, first_turn(number))->answers[0].tokens;
+            const struct outcome *first = rig_run(rig, first_turn(number));
+            assert_same_answers(first, rig_run(plain, first_turn(number)));
+            const struct tokens *answer = &first->answers[0].tokens;
             for (int dropped = 0; dropped <= THINK_TOKENS; dropped += THINK_TOKENS) {
                 const struct outcome *outcome = rig_run(rig, second_turn(number, dropped, answer));
                 assert_same_answers(outcome, rig_run(plain, second_turn(number, dropped, answer)));
@@ -53,11 +57,43 @@ static void test_a_second_turn_computes_under_64_tokens_again(void **state) {
                 most = MAX(most, seen - outcome->cached_tokens);
             }
         }
-        assert_int_equal(rig->stats.kept_tokens > 0, round / 2);
+        assert_int_equal(rig->stats.kept_tokens > 10 && rig->stats.kept_tokens < rig->stats.drafted_tokens,
+                         round / 2);
         rig_stop(rig);
     }
     print_message("at most %d tokens were computed again\n", most);
     assert_in_range(most, 1, MOST_RECOMPUTED);
+    rig_stop(plain);
+}
+
+/* All three start, and then grow by more than the pool has left. */
+static void test_preempted_sequences_give_the_same_answers(void **state) {
+    enum {
+        JOBS = 3
+    };
+    struct rig *plain = rig_start(*state, (struct rig_settings){.no_prefix_caching = true});
+    for (int number = 0; number < JOBS; number++) {
+        rig_run(plain, rig_job(number, 45, 120));
+    }
+    for (int round = 0; round < 6; round++) {
+        struct rig *rig =
+            rig_start(*state, (struct rig_settings){.block_count = 14 + (JOBS + 1) * RIG_STATE_BLOCKS,
+                                                    .host_blocks = round / 2 == 1 ? 60 : 0,
+                                                    .speculative_tokens = 4,
+                                                    .overlaps_steps = round % 2,
+                                                    .no_prefix_caching = round / 2 == 2,
+                                                    .gated = true});
+        for (int number = 0; number < JOBS; number++) {
+            rig_submit(rig, rig_job(number, 45, 120));
+        }
+        rig_open_gate(rig);
+        for (int number = 0; number < JOBS; number++) {
+            assert_same_answers(rig_await(rig, rig->outcomes[number]), plain->outcomes[number]);
+        }
+        rig_await_idle(rig);
+        assert_true(rig->stats.preemptions > 0);
+        rig_stop(rig);
+    }
     rig_stop(plain);
 }
 
@@ -124,6 +160,7 @@ static void test_a_snapshot_travels_after_its_blocks_and_counts_only_whole(void 
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_a_second_turn_computes_under_64_tokens_again),
+        cmocka_unit_test(test_preempted_sequences_give_the_same_answers),
         cmocka_unit_test(test_a_snapshot_comes_back_from_the_host_tier),
         cmocka_unit_test(test_a_snapshot_travels_after_its_blocks_and_counts_only_whole),
     };

@@ -79,15 +79,14 @@ static int set_up_with_state(void **state) {
     return set_up_model(state, rig_write_hybrid_model);
 }
 
-/* With windows, a small pool holds as long a sequence as without, but only if they are released. With state,
- * it has room for two sequences.  */
+/* With windows, a small pool holds as long a sequence as without, but only if they are released. */
 static struct rig *start(const struct fixture *fixture, struct rig_settings settings) {
     if (fixture->has_windows && settings.block_count > 0) {
         settings.rows = RIG_BLOCK_SIZE;
         settings.block_count += 2 * (RIG_WINDOW_BLOCKS + 2);
     }
     if (fixture->has_state && settings.block_count > 0) {
-        settings.block_count += (settings.no_prefix_caching ? 2 : 3) * RIG_STATE_BLOCKS;
+        settings.block_count += 3 * RIG_STATE_BLOCKS;
     }
     return rig_start(fixture->directory, settings);
 }
@@ -168,10 +167,14 @@ static void test_preempted(void **state) {
     assert_true(assert_same_as_alone(*state, uncached).preemptions > 0);
 }
 
+static void test_batched_with_drafts(void **state) {
+    assert_same_as_alone(*state, (struct rig_settings){.block_count = 9, .speculative_tokens = 8});
+}
+
 static void test_with_drafts(void **state) {
     const struct fixture *fixture = *state;
     struct rig *plain = rig_start(fixture->directory, (struct rig_settings){0});
-    assert_same_as_alone(fixture, (struct rig_settings){.block_count = 9, .speculative_tokens = 8});
+    test_batched_with_drafts(state);
     for (int overlaps = 0; overlaps <= 1; overlaps++) {
         struct rig_settings settings = {.speculative_tokens = 8, .overlaps_steps = overlaps};
         struct rig *rig = rig_start(fixture->directory, settings);
@@ -391,7 +394,7 @@ int main(void) {
         cmocka_unit_test(test_beside_a_job_that_is_withdrawn_in_mid_step),
         cmocka_unit_test(test_beside_a_job_that_is_withdrawn_while_it_reports_prompt_logprobs),
     };
-    const struct CMUnitTest of_the_cache[] = {
+    const struct CMUnitTest with_windows[] = {
         cmocka_unit_test(test_batched),
         cmocka_unit_test(test_chunked),
         cmocka_unit_test(test_cached),
@@ -401,7 +404,13 @@ int main(void) {
         cmocka_unit_test(test_swapped),
         cmocka_unit_test(test_replayed_from_every_cut),
     };
+    const struct CMUnitTest with_state[] = {
+        cmocka_unit_test(test_chunked),
+        cmocka_unit_test(test_cached),
+        cmocka_unit_test(test_batched_with_drafts),
+        cmocka_unit_test(test_replayed_from_every_cut),
+    };
     return cmocka_run_group_tests(tests, set_up, tear_down) +
-           cmocka_run_group_tests(of_the_cache, set_up_with_state, tear_down) +
-           cmocka_run_group_tests(of_the_cache, set_up_with_windows, tear_down);
+           cmocka_run_group_tests(with_state, set_up_with_state, tear_down) +
+           cmocka_run_group_tests(with_windows, set_up_with_windows, tear_down);
 }
