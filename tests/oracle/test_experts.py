@@ -73,6 +73,55 @@ def test_interleaved_experts_give_the_bits_of_those_with_the_gate_apart(build, t
     assert_same_after(build, tmp_path, apart, f"--quantization={quantization}")
 
 
+def assert_close_everywhere(build, folder, meant, cpu_limit):
+    """On the CPU, on the GPU, and with only the experts on the CPU."""
+    exact, rounded = (
+        their_logits(load_in_transformers(meant, dtype), TOKENS) for dtype in (torch.float32, torch.bfloat16)
+    )
+    for device, options, limit in [
+        ("cpu", [], cpu_limit),
+        ("emulator", [], EXACT_INPUTS),
+        ("emulator", ["--experts-on-cpu"], cpu_limit),
+    ]:
+        whole, chunked = our_batch(build, folder, TOKENS, *options, chunks=[20, 7], device=device)
+        assert distance(whole, exact)[1] <= limit * distance(rounded, exact)[1]
+        assert torch.equal(whole, chunked)
+
+
+def with_token_experts(change):
+    return lambda tensors: {
+        name: change(each) if "tid2eid" in name else each for name, each in tensors.items()
+    }
+
+
+def test_the_last_layer_may_route_by_token_and_to_one_expert_twice(build, tmp_path):
+    save_tiny(
+        tmp_path,
+        "deepseek_v4",
+        num_hidden_layers=2,
+        num_experts_per_tok=6,
+        mlp_layer_types=["moe", "hash_moe"],
+    )
+    change_tensors(tmp_path, with_token_experts(lambda table: table[:, [0, 1, 2, 0, 0, 2]]))
+    assert_close_everywhere(build, tmp_path, tmp_path, EXACT_INPUTS)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda table: table - 1, "to no expert"),
+        (lambda table: table + 1, "to no expert"),
+        (torch.Tensor.float, "where I32 or I64 is needed"),
+        (lambda table: table[1:], "has the shape"),
+    ],
+)
+def test_a_wrong_table_of_experts_is_named(build, tmp_path, change, message):
+    save_tiny(tmp_path, "deepseek_v4")
+    change_tensors(tmp_path, with_token_experts(change))
+    with pytest.raises(Refused, match=f"tid2eid .*{message}"):
+        our_logits(build, tmp_path, TOKENS)
+
+
 def test_gpt_oss_as_published_in_mxfp4(build, tmp_path):
     """Like the real 2880, the widths are whole blocks of 32 and no more than that."""
     packed, meant = tmp_path / "packed", tmp_path / "meant"
@@ -108,17 +157,7 @@ def test_gpt_oss_as_published_in_mxfp4(build, tmp_path):
         ),
     )
     change_tensors(meant, lambda tensors: tensors | decoded)
-    exact, rounded = (
-        their_logits(load_in_transformers(meant, dtype), TOKENS) for dtype in (torch.float32, torch.bfloat16)
-    )
-    for device, options, limit in [
-        ("cpu", [], INT8_INPUTS),
-        ("emulator", [], EXACT_INPUTS),
-        ("emulator", ["--experts-on-cpu"], INT8_INPUTS),
-    ]:
-        whole, chunked = our_batch(build, packed, TOKENS, *options, chunks=[20, 7], device=device)
-        assert distance(whole, exact)[1] <= limit * distance(rounded, exact)[1]
-        assert torch.equal(whole, chunked)
+    assert_close_everywhere(build, packed, meant, INT8_INPUTS)
     run_tool(build, packed, "--action=self-test", device="emulator")
 
 
