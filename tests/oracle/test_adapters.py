@@ -94,6 +94,11 @@ def check_named(build, base, folders, expected):
         ("phi3", {}, [EVERYTHING]),
         ("qwen3_5_text", {"linear_num_value_heads": 8}, [EVERYTHING]),
         ("lfm2", {}, [EVERYTHING]),
+        (
+            "nemotron_h",
+            {"layers_block_type": ["mlp", "linear_attention", "full_attention", "mlp"]},
+            [EVERYTHING | {"target_modules": ["in_proj", "q_proj", "up_proj"]}],
+        ),
         ("opt", {}, [EVERYTHING]),
         ("gpt2", {}, [EVERYTHING | {"fan_in_fan_out": True}]),
         (

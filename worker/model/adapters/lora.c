@@ -8,7 +8,7 @@
 #include "model/adapters/lora_config.h"
 #include "model/quantized/host_matrix.h"
 
-static const char *const WRAPPERS[] = {"model.", "transformer.", "language_model."};
+static const char *const WRAPPERS[] = {"model.", "transformer.", "language_model.", "backbone."};
 
 const char *lora_key(const char *module) {
     size_t i = 0;
