@@ -12,7 +12,7 @@ SYNCHRONISING = re.compile(
     r"|pdl_wait\(\)|named_barrier<.*>\(\)|hand_over\(\)|wgmma_(begin|commit)\(\)"
     r"|gpu_check\(.*cuda(Event|Stream)Synchronize.*\));\n"
 )
-NAMES = ["matmuls", "fusion", "machine_attention", "machine", "operations", "attention"]
+NAMES = ["matmuls", "fusion", "machine_attention", "machine", "operations", "attention", "sparse_attention"]
 TESTS = [f"build/cuda/emulated/test_{name}" for name in NAMES]
 
 
