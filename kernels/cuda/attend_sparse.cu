@@ -94,7 +94,6 @@ template <dtype OPERAND, bool FP8, int HEAD> struct sparse_attention_kernel : sp
 
     DEVICE_FUNCTION void find_keys(int first, int count) const {
         key_list list = list_of_row();
-        __syncthreads();
         for (int i = threadIdx.x; i < count; i += THREADS) {
             const keyed_layer &own = first + i < list.layer_end ? layer : window_layer;
             shared_memory<shared>().keys[i] =

@@ -12,19 +12,51 @@ import sys
 import pytest
 import torch
 
-from support.checkpoints import change_tensors, load_in_transformers, random_tokens, save_tiny, tiny_config
+from support.checkpoints import (
+    change_config,
+    change_tensors,
+    load_in_transformers,
+    random_tokens,
+    save_tiny,
+    tiny_config,
+    tiny_settings,
+)
 from support.families import PUBLISHED
 from support.logits import DEVICES, Refused, our_logits, run_tool, their_logits
 
 TOKENS = {"cpu": random_tokens(300), "emulator": random_tokens(300)[:80]}
 CLEAR = 0.02  # a gap between two scores, over the root mean square of the row's
+CLEAR_AFTER_A_LAYER = 0.05  # for V4, whose indexer also gets the errors of the layer before
 TOLERANCE = 0.025  # of a row's mean error, over the logits' deviation
+GLM, V4 = "GLM-5.2", "DeepSeek-V4-Flash"
 
 ONE_DENSE = {"num_hidden_layers": 1, "first_k_dense_replace": 1, "index_topk": 6}
+# transformers saves some of these under other names. Here too, every token goes to every expert.
+V4_AS_PUBLISHED = {
+    "num_hidden_layers": 2,
+    "layer_types": None,
+    "compress_rates": None,
+    "partial_rotary_factor": None,
+    "compress_ratios": [128, 4, 0],
+    "qk_rope_head_dim": 16,
+    "rope_scaling": {"type": "yarn", "factor": 8, "original_max_position_embeddings": 64},
+    "compress_rope_theta": 3000,
+    "sliding_window": 5,
+    "index_topk": 3,
+    "num_experts_per_tok": 6,
+}
 CASES = {
     "deepseek_v32": ONE_DENSE,
     "glm_moe_dsa": ONE_DENSE | {"index_topk_pattern": "F"},
     "glm_moe_dsa-shared": ONE_DENSE | {"num_hidden_layers": 2, "first_k_dense_replace": 2},
+    "deepseek_v4": V4_AS_PUBLISHED,
+    "qwen4_moe_text": {
+        "num_hidden_layers": 1,
+        "layer_types": ["full_attention"],
+        "ple_layer_ids": [],
+        "num_experts_per_tok": 4,
+        "indexer_budget": 12,
+    },
 }
 
 
@@ -59,12 +91,16 @@ def test_each_row_attends_to_the_chosen_keys(build, tmp_path, monkeypatch, case)
     if case.endswith("shared"):
         change_tensors(tmp_path, silence_first_mixer)
     exact, swapped, around = their_results(tmp_path, monkeypatch)
+    if case == "deepseek_v4":
+        change_config(tmp_path, lambda _: tiny_settings(case, **CASES[case]) | {"model_type": case})
 
     def errors(logits, reference):
         return (logits - reference[: len(logits)]).abs().mean(-1) / exact.std()
 
     def near(higher, lower):
-        return around[:, higher] - around[:, lower] < CLEAR
+        return around[:, higher] - around[:, lower] < (
+            CLEAR_AFTER_A_LAYER if case == "deepseek_v4" else CLEAR
+        )
 
     clear, two_ways = ~near(1, 2), ~near(0, 2) & ~near(1, 3)
     assert (clear | two_ways).float().mean() > 0.75
@@ -81,19 +117,23 @@ def test_each_row_attends_to_the_chosen_keys(build, tmp_path, monkeypatch, case)
 
 
 @pytest.mark.parametrize(
-    ("change", "message"),
+    ("name", "change", "message"),
     [
-        ({"index_topk": 5000}, "index_topk must be an integer from 1 to 4096"),
-        ({"index_head_dim": 32}, "RoPE rotates 64 elements, but the indexer's heads have 32"),
-        ({"q_lora_rank": None}, "q_lora_rank is missing"),
-        ({"indexer_rope_interleave": False}, "indexer_rope_interleave false is not supported"),
-        ({"index_topk_pattern": "S" * 78}, "the first layer has no indexer before it"),
-        ({"index_topk_pattern": "FS"}, "index_topk_pattern must list each of the 78 layers"),
-        ({"indexer_types": ["full"] * 77 + ["pooled"]}, 'indexer_types "pooled" is not supported'),
+        (GLM, {"index_topk": 5000}, "index_topk must be an integer from 1 to 4096"),
+        (GLM, {"index_head_dim": 32}, "RoPE rotates 64 elements, but the indexer's heads have 32"),
+        (GLM, {"q_lora_rank": None}, "q_lora_rank is missing"),
+        (GLM, {"indexer_rope_interleave": False}, "indexer_rope_interleave false is not supported"),
+        (GLM, {"index_topk_pattern": "S" * 78}, "the first layer has no indexer before it"),
+        (GLM, {"index_topk_pattern": "FS"}, "index_topk_pattern must list each of the 78 layers"),
+        (GLM, {"indexer_types": ["full"] * 77 + ["pooled"]}, 'indexer_types "pooled" is not supported'),
+        (V4, {"compress_ratios": [8] * 43}, "it must have 0, 4 or 128 for each layer"),
+        (V4, {"compress_rate_csa": 3}, "compress_rate_csa 3 is not supported"),
+        (V4, {"o_groups": 7}, "num_attention_heads 64 is not supported"),
+        (V4, {"rope_scaling": {"main": {}}}, "it must have both main and compress"),
     ],
 )
-def test_an_indexer_that_cannot_run_is_refused_by_name(build, tmp_path, change, message):
-    (tmp_path / "config.json").write_text(json.dumps(PUBLISHED["GLM-5.2"] | change))
+def test_what_cannot_run_is_refused_by_name(build, tmp_path, name, change, message):
+    (tmp_path / "config.json").write_text(json.dumps(PUBLISHED[name] | change))
     with pytest.raises(Refused, match=message):
         our_logits(build, tmp_path, [1])
 
