@@ -15,6 +15,7 @@ from support.logits import our_logits
 from support.tokenizer_samples import ask_tokenizer
 
 CONTEXT = 512
+GRANITE = "ibm-granite/granite-4.0-350m"
 # Chapters of Python's language reference, which comes with the interpreter.
 TEXT = "\n".join(topics[name] for name in ["objects", "types", "execmodel", "compound"]).strip()
 TYPES = ["BF16", "F16", "Q8_0", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "IQ4_NL", "MXFP4"]
@@ -24,7 +25,7 @@ K_QUANTS = ["Q2_K", "Q3_K_M", "Q4_K_S", "Q4_K_M", "Q5_K_M", "Q6_K", "IQ4_XS"]
 CASES = [
     *(("HuggingFaceTB/SmolLM2-135M-Instruct", 16, kind) for kind in [*TYPES, "Q4_K_M"]),
     *(("HuggingFaceTB/SmolLM2-1.7B-Instruct", 6, kind) for kind in K_QUANTS),
-    *(("ibm-granite/granite-4.0-350m", 8, kind) for kind in ["BF16", "Q4_K_M"]),
+    (GRANITE, 8, "BF16"),
 ]
 
 
@@ -60,17 +61,31 @@ def our_perplexity(build, path, chunks):
     return math.exp(torch.stack(losses).double().mean())
 
 
+def their_perplexity(folder, path, chunks):
+    (folder / "text").write_text(TEXT)
+    options = ["-f", folder / "text", "-c", CONTEXT, "--chunks", chunks, "--no-escape", "--no-warmup"]
+    return float(
+        re.search(r"PPL = ([\d.]+)", llama_cpp.run_program("llama-perplexity", "-m", path, *options))[1]
+    )
+
+
 @pytest.mark.parametrize(("model", "chunks", "kind"), CASES)
 def test_perplexity_is_within_one_percent(build, tmp_path, model, chunks, kind):
     path = file_of(model, kind)
-    (tmp_path / "text").write_text(TEXT)
-    options = ["-f", tmp_path / "text", "-c", CONTEXT, "--chunks", chunks, "--no-escape", "--no-warmup"]
-    theirs = float(
-        re.search(r"PPL = ([\d.]+)", llama_cpp.run_program("llama-perplexity", "-m", path, *options))[1]
-    )
-    ours = our_perplexity(build, path, chunks)
+    ours, theirs = our_perplexity(build, path, chunks), their_perplexity(tmp_path, path, chunks)
     print(f"\n{model} {kind}: {ours:.4f}, and llama.cpp {theirs:.4f} ({ours / theirs - 1:+.2%})")
     assert ours == pytest.approx(theirs, rel=0.01)
+
+
+def test_a_model_with_outliers_is_within_one_percent_of_its_decoded_weights(build, tmp_path):
+    """llama.cpp rounds a K-quant's inputs with one scale for 256, which costs Granite more than 1%."""
+    path = file_of(GRANITE, "Q4_K_M")
+    llama_cpp.run_program("llama-quantize", "--allow-requantize", path, tmp_path / "decoded.gguf", "BF16")
+    ours = our_perplexity(build, path, 8)
+    theirs, decoded = (their_perplexity(tmp_path, each, 8) for each in (path, tmp_path / "decoded.gguf"))
+    print(f"\n{GRANITE} Q4_K_M: {ours:.4f}, and llama.cpp {theirs:.4f}, or decoded {decoded:.4f}")
+    assert ours == pytest.approx(decoded, rel=0.01)
+    assert ours < theirs
 
 
 def test_a_model_that_llama_cpp_has_split_gives_the_same_bits(build, tmp_path):
