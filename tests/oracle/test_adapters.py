@@ -99,6 +99,8 @@ def check_named(build, base, folders, expected):
             {"layers_block_type": ["mlp", "linear_attention", "full_attention", "mlp"]},
             [EVERYTHING | {"target_modules": ["in_proj", "q_proj", "up_proj"]}],
         ),
+        ("granite", {}, [EVERYTHING]),
+        ("qwen4_text", {"linear_num_value_heads": 8, "indexer_budget": 512}, [EVERYTHING]),
         ("opt", {}, [EVERYTHING]),
         ("gpt2", {}, [EVERYTHING | {"fan_in_fan_out": True}]),
         (

@@ -2,6 +2,8 @@
 
 import functools
 import json
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -33,6 +35,16 @@ def checkpoint(tmp_path_factory):
         return root / case
 
     return folder_of
+
+
+def test_every_family_is_tested_and_documented():
+    root = Path(__file__).parents[2]
+    sources = "".join(path.read_text() for path in (root / "worker/model/families").glob("*.c"))
+    types = {name.removesuffix("_text") for name in re.findall(r'\.model_type = "(\w+)"', sources)}
+    tested = {*FAMILIES, *(settings.get("text_config", {}).get("model_type", "") for settings in FAMILIES.values())}
+    # To transformers, that one is deepseek_v3.
+    assert types - {name.removesuffix("_text") for name in tested} <= {"kimi_k2"}
+    assert types <= set(re.findall(r"`(\w+)`", (root / "docs/models.md").read_text()))
 
 
 @functools.cache

@@ -81,24 +81,38 @@ FEATURES = {
 }
 
 
-def choose_experts_by_token(model):
+def adjust_v4(model):
+    """Streams stay apart if each mostly keeps to itself. Otherwise it would not matter how they are weighed."""
+    count = model.config.hc_mult
     for name, table in model.state_dict().items():
         if name.endswith("tid2eid"):
             table.copy_(torch.rand(len(table), model.config.n_routed_experts).argsort()[:, : table.shape[1]])
+        elif name.endswith("base"):
+            table.normal_(0, 1.5)
+        if name.endswith("_hc.base"):
+            table[2 * count :: count + 1] += 3
+
+
+def adjust_qwen4(model):
+    """The gates' inputs are divided by the number of streams, and MLPs add little beside the mixers."""
+    remember_longer(model)
+    factors = {"block_inject": 4, "input_mix_weight_down": 4, "norm_key": 4, "norm_query": 4, "down_proj": 2}
+    for name, values in model.named_parameters():
+        values.mul_(next((factor for part, factor in factors.items() if part in name), 1))
 
 
 def soften_choices(model):
     """In a model without experts no row may be far off, and rounding chooses other keys in some."""
-    remember_longer(model)
+    adjust_qwen4(model)
     if model.config.indexer_budget < model.config.max_position_embeddings:
         model.model.layers[-1].self_attn.o_proj.weight.mul_(0.1)
 
 
 ADJUSTMENTS = {
-    "deepseek_v4": choose_experts_by_token,
+    "deepseek_v4": adjust_v4,
     "qwen4_text": soften_choices,
-    "qwen4_moe_text": remember_longer,
-    "qwen4_exp": remember_longer,
+    "qwen4_moe_text": adjust_qwen4,
+    "qwen4_exp": adjust_qwen4,
 }
 
 PUBLISHED = {
