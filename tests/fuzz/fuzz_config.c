@@ -27,7 +27,8 @@ static void check_model(void) {
     assert(config.context_length <= MAX_CONTEXT && isfinite(config.norm_epsilon));
     for (int i = 0; i < config.layer_count; i++) {
         const struct mixer_config *mixer = &config.layers[i].mixer;
-        assert(mixer->query_heads == 0 || (mixer->head_size > 0 && mixer->query_heads % mixer->kv_heads == 0));
+        assert(mixer->query_heads == 0 ||
+               (mixer->head_size > 0 && mixer->query_heads % mixer->kv_heads == 0));
         assert((mixer->kind == MIXER_NONE || mixer_output_size(mixer) > 0) && isfinite(mixer->scale));
         assert(mixer->window >= 0 && (mixer->rope != ROPE_LOCAL || config.ropes[ROPE_LOCAL].count > 0));
         assert(config.layers[i].mlp.kind != MLP_MOE || config.layers[i].mlp.expert_size > 0);

@@ -16,6 +16,7 @@ from support.checkpoints import (
 from support.families.classic import FAMILIES
 from support.logits import Refused, as_floats, our_logits, run_tool, their_logits
 
+MULTIPLIERS = "model.layers.1.ple.ple_embedding.layer_multipliers"
 TOKENS = random_tokens(60)
 LINEAR = {"rope_type": "linear", "rope_theta": 1000.0, "factor": 3.0}
 YARN = {"rope_type": "yarn", "rope_theta": 10000.0, "factor": 32.0, "original_max_position_embeddings": 4096}
@@ -121,6 +122,17 @@ def with_extra(*names):
     return lambda tensors: tensors | {name: torch.ones(4) for name in names}
 
 
+def as_deepseek_publishes(tensors):
+    for old, new in [
+        ("model.", ""),
+        ("embed_tokens", "embed"),
+        ("hc_head.hc_", "hc_head_"),
+        ("attn.norm", "attn.kv_norm"),
+    ]:
+        tensors = renamed(old, new)(tensors)
+    return with_extra("mtp.0.hc_head_fn")(tensors)
+
+
 def with_head(table):
     return lambda tensors: tensors | {"lm_head.weight": tensors[table]}
 
@@ -131,6 +143,9 @@ def with_head(table):
         ("llama", renamed("model.", "")),
         ("gemma3_text", with_head("model.embed_tokens.weight")),
         ("gemma3_text", renamed("model.embed_tokens", "lm_head")),
+        ("deepseek_v4", as_deepseek_publishes),
+        ("qwen4_moe_text", lambda tensors: without(tensors, MULTIPLIERS)),
+        ("qwen4_exp", with_extra("mtp.layers.0.self_attn.q_proj.weight", "model.visual.blocks.9.weight")),
         ("opt", renamed("model.", "")),
         ("gpt2", renamed("transformer.", "")),
         ("gpt2", with_extra("transformer.h.1.attn.bias", "transformer.h.1.attn.masked_bias")),
@@ -150,6 +165,12 @@ def test_other_names_and_unused_tensors_change_nothing(build, tmp_path, family, 
         ("qwen2", renamed("0.self_attn.k_proj.bias", "x"), "layers.0.self_attn.k_proj.bias is missing"),
         ("qwen2", with_extra("model.layers.0.self_attn.o_proj.bias"), "o_proj.bias has no place"),
         ("gemma3_text", with_extra("vision_tower.weight"), "vision_tower.weight has no place"),
+        ("qwen4_moe_text", renamed("shard_2", "shard_3"), "ngram_embedding.shard_2.weight is missing"),
+        (
+            "qwen4_moe_text",
+            lambda tensors: tensors | {MULTIPLIERS: tensors[MULTIPLIERS] + 2},
+            "layer_multipliers is not what config.json implies",
+        ),
         ("mixtral", renamed("experts.3.w2", "experts.4.w2"), "experts.3.w2.weight is missing"),
         ("deepseek_v2", with_extra("model.layers.3.eh_proj.weight"), "eh_proj.weight has no place"),
         ("deepseek_v3", with_extra("model.layers.4.eh_proj.weight"), "eh_proj.weight has no place"),

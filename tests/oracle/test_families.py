@@ -41,7 +41,10 @@ def test_every_family_is_tested_and_documented():
     root = Path(__file__).parents[2]
     sources = "".join(path.read_text() for path in (root / "worker/model/families").glob("*.c"))
     types = {name.removesuffix("_text") for name in re.findall(r'\.model_type = "(\w+)"', sources)}
-    tested = {*FAMILIES, *(settings.get("text_config", {}).get("model_type", "") for settings in FAMILIES.values())}
+    tested = {
+        *FAMILIES,
+        *(settings.get("text_config", {}).get("model_type", "") for settings in FAMILIES.values()),
+    }
     # To transformers, that one is deepseek_v3.
     assert types - {name.removesuffix("_text") for name in tested} <= {"kimi_k2"}
     assert types <= set(re.findall(r"`(\w+)`", (root / "docs/models.md").read_text()))
