@@ -81,8 +81,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct buffer text = {0};
     text_append_valid(&text, (const char *)data, size);
     /* The length picks the rest of the shape, so that a seed is plain text. */
-    struct constraints constraints = {
-        .thinking = size % 3, .one_call = size % 5 == 0, .calls_or_text = size % 4 == 0};
+    struct constraints constraints = {.thinking = size % 3,
+                                      .one_call = size % 5 == 0,
+                                      .calls_or_text = size % 4 == 0,
+                                      .takes_short_opening = true};
     map_put(&constraints.tool_names, "f", 1, &constraints);
     constraints.parameters = json_pack("{s{s{s{ss}s{s[ss]}}}}", "f", "properties", "s", "type", "string", "n",
                                        "type", "integer", "string");

@@ -288,7 +288,7 @@ def test_local_ai_asks_for_a_format_in_its_metadata(fleet):
         assert backend.predict(Prompt="a", Metadata=entries).message == b"lock"
 
 
-def test_kill_9_in_a_string_a_call_or_reasoning_gives_the_undisturbed_answer(stack, toy, fleet, never_thinks):
+def test_kill_9_in_a_string_a_call_or_reasoning_gives_the_undisturbed_answer(stack, toy, never_thinks):
     long = {"type": "string", "minLength": 12000, "maxLength": 12010}
     schema = {"type": "object", "properties": {"a": long}, "required": ["a"], "additionalProperties": False}
     tool = {"type": "function", "function": {"name": "note", "parameters": schema}}
@@ -299,8 +299,9 @@ def test_kill_9_in_a_string_a_call_or_reasoning_gives_the_undisturbed_answer(sta
         chat("a", 2000, force_think=True, response_format={"type": "json_object"}, **hot),
     ]
     options = {"model": toy, "chat_template": TEMPLATE, "threads": 1}
-    first = stack.start_worker(*SHORT_SESSION, **options)
-    stack.client.run(chat("a", 1))
+    # The second worker would choose another form, and has to keep to this one.
+    first = stack.start_worker(*SHORT_SESSION, tool_call_parser="qwen3_coder", **options)
+    undisturbed = stack.client.run_all(jobs)
     first.signal(signal.SIGSTOP)
     origins = stack.client.publish_all(jobs)
     stack.client.run_in_pulses(first, origins, 100)
@@ -308,7 +309,7 @@ def test_kill_9_in_a_string_a_call_or_reasoning_gives_the_undisturbed_answer(sta
     stack.start_worker(*SHORT_SESSION, **options)
     text, called, reasoned = streams = stack.client.answers(origins)
     assert all(stream.resumed for stream in streams)
-    assert list(map(answer_of, streams)) == list(map(answer_of, fleet.client.run_all(jobs)))
+    assert list(map(answer_of, streams)) == list(map(answer_of, undisturbed))
     assert (text.finish_reason, called.finish_reason) == ("stop", "tool_calls")
     for document in (text.text, called.tool_calls[0]["function"]["arguments"]):
         validate(document, schema)

@@ -125,6 +125,8 @@ def test_white_space_round_tags_follows_jinja(render):
             before, after = chance.choices(["", "", "-", "+"], k=2)
             tags = [f"{{%{before} set x = 1 {after}%}}", f"{{#{before} c {after}#}}"]
             tags.append(f"{{{{{before} 1 {after.strip('+')}}}}}")
+            raw = "".join(chance.choices([*texts, "{{", "{% if %}"], k=3))
+            tags.append(f"{{%{before} raw {after.strip('+')}%}}{raw}{{%{after} endraw {before}%}}")
             template += "".join(chance.choices(texts, k=2)) + chance.choice(tags)
         template += "{% set y = 1 %}" + "".join(chance.choices(texts, k=2))
         assert text_of(render(template)) == reference(template), repr(template)

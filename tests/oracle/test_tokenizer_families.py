@@ -173,6 +173,26 @@ def test_a_message_cannot_spell_a_marker_that_is_not_special(build, tmp_path, ma
     assert honest["ids"] == oracle.encode(marker + ordinary)
 
 
+def test_the_markers_of_calls_and_reasoning_are_known_by_their_shapes(build, tmp_path):
+    markers = [
+        "<|tool_call>",
+        '<|"|>',
+        "<channel|>",
+        "｜DSML｜",
+        "</seed:think>",
+        "<think:opensource>",
+        "[/THINK]",
+    ]
+    markers += ["</minimax:tool_call>", "</arg_value>", "<function_calls>", "</TOOLCALL>"]
+    words = ["<div>", "[PAD]", "rethink"]
+    oracle = load(tmp_path, "deepseek")
+    oracle.add_tokens(markers + words)
+    oracle.backend_tokenizer.save(str(tmp_path / "tokenizer.json"))
+    replies = ask_tokenizer(build, tmp_path, [{"parts": [text, text]} for text in markers + words])
+    for text, reply in zip(markers + words, replies, strict=True):
+        assert reply["ids"].count(oracle.convert_tokens_to_ids(text)) == 1 + (text in words), text
+
+
 @pytest.mark.parametrize(
     ("model_type", "changes", "words"),
     [

@@ -40,8 +40,10 @@ static const struct call_members LLAMA = {"name", "parameters",
     .syntax = ARGUMENTS_TAGGED, .tags = PARAMETERS(prefix, "\" string=\"false\">", "\" string=\"true\">")
 
 #define FUNCTION_TAGS(call, newline)                                                                         \
-    .markers = {"<" call ">", "</" call ">"}, .opening = SPACE "<" call ">\n<function=", .infix = ">",       \
-    .closing = "</function>\n</" call ">", .separator = SPACE "<" call ">\n<function=", .ending = SPACE,     \
+    .markers = {"<" call ">", "</" call ">"},                                                                \
+    .opening = SPACE "<" call ">\n<function=", .short_opening = "<function=", .infix = ">",                  \
+    .closing = "</function>",                                                                                \
+    .separator = "\n</" call ">" SPACE "<" call ">\n<function=", .ending = "\n</" call ">" SPACE,            \
     .syntax = ARGUMENTS_TAGGED, .tags = {"<parameter=", ">" newline, NULL, newline "</parameter>"},          \
     .python_values = true
 
@@ -57,9 +59,8 @@ static const struct call_members LLAMA = {"name", "parameters",
 #define MUSE_CALL " to=" FORM_NAME "<|message|><atem:function_calls>\n" INVOKE("atem:")
 #define INKLING_CALL FORM_NAME "<|content_invoke_tool_json|>"
 #define SOLAR_CALL "<|tool_call:begin|>" FORM_ID "<|tool_call:name|>"
-#define KIMI_TYPE                                                                                            \
-    FORM_ONE_OF("number" FORM_OR "integer" FORM_OR "boolean" FORM_OR "null" FORM_OR "object" FORM_OR "arra"  \
-                "y")
+#define KIMI_SCALAR "number" FORM_OR "integer" FORM_OR "boolean" FORM_OR "null"
+#define KIMI_TYPE FORM_ONE_OF(KIMI_SCALAR FORM_OR "object" FORM_OR "array")
 
 const struct call_form CALL_FORMS[FORM_COUNT] =
     {

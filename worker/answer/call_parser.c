@@ -134,11 +134,10 @@ static bool may_call(const struct call_parser *parser) {
            !(constraints->one_call && parser->call_count);
 }
 
-/* `next` has been seen, and is not yet held. */
-static enum pattern_match has_seen_opening(struct call_parser *parser, struct character next) {
+static enum pattern_match has_seen_full_opening(struct call_parser *parser, struct character next) {
     const struct constraints *constraints = parser->constraints;
     const struct call_form *form = constraints->form;
-    if (!may_call(parser) || (constraints->marker_is_token && !parser->seen_is_marked) ||
+    if ((constraints->marker_is_token && !parser->seen_is_marked) ||
         (form->in_header && parser->past_header)) {
         return PATTERN_NONE;
     }
@@ -151,6 +150,18 @@ static enum pattern_match has_seen_opening(struct call_parser *parser, struct ch
     bool has_marker = strstr(parser->held.data, form->markers[0]);
     buffer_truncate(&parser->held, parser->held.length - next.length);
     return has_marker ? PATTERN_WHOLE : PATTERN_NONE;
+}
+
+/* `next` has been seen, and is not yet held. */
+static enum pattern_match has_seen_opening(struct call_parser *parser, struct character next) {
+    const struct constraints *constraints = parser->constraints;
+    if (!may_call(parser)) {
+        return PATTERN_NONE;
+    }
+    enum pattern_match full = has_seen_full_opening(parser, next);
+    enum pattern_match cut =
+        has_seen(parser, constraints->takes_short_opening ? constraints->form->short_opening : NULL);
+    return MAX(full, cut);
 }
 
 /* Acts on framing that is whole. */
@@ -347,8 +358,13 @@ static bool read_between(struct call_parser *parser, struct character next) {
     }
     if (separator == PATTERN_WHOLE) {
         begin_call(parser, form->bare);
+    } else if (separator == PATTERN_NONE && ending == PATTERN_NONE) {
+        if (has_seen_opening(parser, next) != PATTERN_PART) {
+            return give_up(parser);
+        }
+        parser->state = CALLS_IN_TEXT; /* the ending is missing, and another run begins */
     }
-    return separator == PATTERN_NONE && ending == PATTERN_NONE ? give_up(parser) : hold(parser, next);
+    return hold(parser, next);
 }
 
 /* ---- The arguments. ---- */
@@ -488,7 +504,9 @@ bool call_parser_finish(struct call_parser *parser) {
         tagged_value_cut(&parser->value, &parser->json);
         pass_on_scratch(parser);
     }
-    if (parser->call_count == 0 || !holds_only_space(parser)) {
+    bool is_cut_framing = parser->state == CALLS_IN_TEXT && parser->constraints->framing_is_token &&
+                          parser->seen.length > 0 && parser->seen_is_marked;
+    if (!is_cut_framing && (parser->call_count == 0 || !holds_only_space(parser))) {
         release(parser);
     }
     return call_parser_has_whole_calls(parser);

@@ -4,7 +4,8 @@
 
 #define BETWEEN(begin, end) .markers = {end, begin}, .opening = (begin), .closing = (end)
 
-#define HARMONY_TEXT FORM_ONE_OF("final" FORM_OR "final <|constrain|>json" FORM_OR "commentary")
+/* The model names a type as it likes: json, JSON, or a schema's name. */
+#define HARMONY_TEXT FORM_ONE_OF("final" FORM_OR "commentary") FORM_OPTIONAL(" <|constrain|>" FORM_ID)
 
 const struct reasoning_form REASONING_FORMS[REASONING_COUNT] = {
     [REASONING_THINK] = {.name = "think", BETWEEN("<think>", "</think>"), .prefill = "<think>\n"},

@@ -11,9 +11,10 @@
 
 struct reasoning_form {
     const char *name; /* as --reasoning-parser takes it */
-    const char
-        *markers[MAX_FORM_MARKERS + 1]; /* what a tokenizer may have as tokens; if the first, then all */
-    const char *opening;                /* in ASCII, like the closing; NULL in REASONING_NONE */
+
+    /* What a tokenizer may have as tokens; if the first, then all. */
+    const char *markers[MAX_FORM_MARKERS + 1];
+    const char *opening; /* in ASCII, like the closing; NULL in REASONING_NONE */
     const char *closing;
     const char *prefill; /* the opening with the white space that the model puts around it, if any */
 

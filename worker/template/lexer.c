@@ -52,11 +52,31 @@ static bool starts_tag(const char *text) {
     return text[0] == '{' && (text[1] == '{' || text[1] == '%' || text[1] == '#');
 }
 
-/* Reads up to the next tag, less the white space that the tag removes. */
-static struct string read_text(struct lexer *lexer) {
+/* Whether the text begins with a block tag that holds only this word. */
+static bool starts_tag_of(const char *text, const char *word) {
+    static const char space[] = " \t\n\v\f";
+    if (text[0] != '{' || text[1] != '%') {
+        return false;
+    }
+    text += 2 + (text[2] == '-' || text[2] == '+');
+    text += strspn(text, space);
+    if (strncmp(text, word, strlen(word)) != 0) {
+        return false;
+    }
+    text += strlen(word);
+    text += strspn(text, space);
+    return strncmp(text + (*text == '-' || *text == '+'), "%}", 2) == 0;
+}
+
+static bool starts_endraw(const char *text) {
+    return starts_tag_of(text, "endraw");
+}
+
+/* Reads up to the tag that ends the text, less the white space that the tag removes. */
+static struct string read_text(struct lexer *lexer, bool (*ends_text)(const char *text)) {
     bool starts_line = lexer->at == 0 || here(lexer)[-1] == '\n';
     size_t length = 0;
-    while (lexer->at + length < lexer->source.length && !starts_tag(here(lexer) + length)) {
+    while (lexer->at + length < lexer->source.length && !ends_text(here(lexer) + length)) {
         length++;
     }
     struct string text = take(lexer, length);
@@ -103,7 +123,8 @@ static struct string open_tag(struct lexer *lexer) {
     return opening;
 }
 
-static void skip_comment(struct lexer *lexer) {
+/* A comment, or a tag whose words are known. */
+static void skip_tag(struct lexer *lexer) {
     lexer->sandbox->line = lexer->line;
     open_tag(lexer);
     while (!close_tag(lexer)) {
@@ -114,11 +135,28 @@ static void skip_comment(struct lexer *lexer) {
     }
 }
 
+static struct string read_raw(struct lexer *lexer) {
+    lexer->sandbox->line = lexer->line;
+    /* Unlike other block tags, this one leaves the newline after it. */
+    const char *end = strstr(here(lexer), "%}");
+    take(lexer, end + 2 - here(lexer));
+    if (end[-1] == '-') {
+        skip_space(lexer);
+    }
+    struct string text = read_text(lexer, starts_endraw);
+    if (lexer->at == lexer->source.length) {
+        sandbox_fail(lexer->sandbox, "a raw block is never closed");
+    }
+    skip_tag(lexer);
+    return text;
+}
+
 static struct token read_outside_tag(struct lexer *lexer) {
     while (lexer->at < lexer->source.length) {
         struct token token = {.kind = TOKEN_TEXT, .line = lexer->line};
-        if (!starts_tag(here(lexer))) {
-            token.spelling = read_text(lexer);
+        bool is_raw = starts_tag_of(here(lexer), "raw");
+        if (is_raw || !starts_tag(here(lexer))) {
+            token.spelling = is_raw ? read_raw(lexer) : read_text(lexer, starts_tag);
             token.value = value_string(token.spelling);
             return token;
         }
@@ -127,7 +165,7 @@ static struct token read_outside_tag(struct lexer *lexer) {
             token.spelling = open_tag(lexer);
             return token;
         }
-        skip_comment(lexer);
+        skip_tag(lexer);
     }
     return (struct token){.kind = TOKEN_END, .line = lexer->line};
 }

@@ -111,6 +111,21 @@ static void bare_values_get_the_types_of_their_schema(void **state) {
                              "|a < b|f({'x': '1'})|tool_calls");
 }
 
+#define UNMARKED "<function=f>\n" QWEN_VALUE("n", "1") "</function>"
+
+static void a_call_whose_marker_is_forgotten_is_still_one(void **state) {
+    static const char *const cases[][2] = {
+        {"a\n" UNMARKED "\n</tool_call>" END, "|a\n|f({'n': 1})|tool_calls"},
+        {UNMARKED "\n" UNMARKED "\n" QWEN_CALL("") END, "||f({'n': 1})f({'n': 1})f({})|tool_calls"},
+        {UNMARKED END, "||f({'n': 1})|tool_calls"},
+        {"<f> <function=f> is <function=g></function>" END,
+         "|<f> <function=f> is <function=g></function>||stop"},
+    };
+    answer_rig_use_template(*state, QWEN);
+    expect_answers(*state, FREE, cases, COUNT_OF(cases));
+    answer_rig_expect_answer(*state, STRICT, UNMARKED END, "|" UNMARKED "||stop");
+}
+
 static void a_schema_is_enforced_on_bare_values(void **state) {
     static const char *const cases[][2] = {
         {QWEN_CALL(QWEN_VALUE("s", "[a\n") QWEN_VALUE("n", "1")) "\n" END,
@@ -154,6 +169,7 @@ static void channels_are_told_apart(void **state) {
         {"<|channel|>commentary<|message|>a<|end|><|start|>assistant "
          "to=functions.f<|channel|>commentary<|message|>{}",
          "|a|f({})|tool_calls"},
+        {ANALYSIS("r") "<|channel|>final <|constrain|>JSON<|message|>{}" END, "r|{}||stop"},
         {"<|channel|>final<|message|><|e<|im_start|>nd|>" END, "|<|end|>||stop"},
     };
     answer_rig_use_template(*state, HARMONY);
@@ -162,6 +178,8 @@ static void channels_are_told_apart(void **state) {
     answer_rig_expect_answer(*state, "{" ASK "}",
                              ANALYSIS("r") ANALYSIS("s") "<|channel|>final<|message|>a<|call|>",
                              "rs|a||stop");
+    answer_rig_expect_answer(*state, "{" ASK ", 'max_tokens': 2}", "<|channel|>a", "|||length");
+    answer_rig_expect_answer(*state, "{" ASK "}", ANALYSIS("r") "<|channel|>final" END, "r|||stop");
     answer_rig_expect_answer(*state, DIGITS, ANALYSIS("r") "<|channel|>final<|message|>12" END, "r|12||stop");
     answer_rig_expect_answer(*state, DIGITS, "<|channel|>final<|message|>1a", "|1||masked");
     answer_rig_expect_answer(*state, DIGITS, "<|channel|>final<|message|>12<|end|>" END, "|12||stop");
@@ -309,6 +327,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         RIGGED(a_form_is_found_from_its_template),
         RIGGED(bare_values_get_the_types_of_their_schema),
+        RIGGED(a_call_whose_marker_is_forgotten_is_still_one),
         RIGGED(a_schema_is_enforced_on_bare_values),
         RIGGED(python_and_gemma_arguments_become_json),
         RIGGED(channels_are_told_apart),
