@@ -50,6 +50,7 @@ enum weight_kind {
     /* Unquantized matrices of one shape, with a multiple of 16 rows and columns. Part h makes the h-th run of
      * outputs from the h-th run of inputs, for EPILOGUE_STORE without a bias. */
     WEIGHT_HEADS,
+    WEIGHT_TABLE, /* like a WEIGHT_MATRIX, but no matmul reads it. If it is mapped, it is never packed */
 };
 
 /* A LoRA term, which an adapter adds to some outputs of a matmul: operand(in * transposed a) * transposed
@@ -296,7 +297,8 @@ struct backend_ops {
      * NULL in a back end that is the host. */
     void (*add_from_host)(struct step *step, struct activation *out, const struct activation *in,
                           const struct activation *scores, host_function *function, void *context);
-    /* out = the output rows of `in`. Both have the same precision. */
+    /* Copies the output rows between an activation of each extent, either way. Both have the same precision.
+     * Other rows of `out` stay as they are. */
     void (*gather)(struct step *step, struct activation *out, const struct activation *in);
 
     /* For checks, between steps: the first `rows` rows as f32 [rows, width]. Both wait for the device. */

@@ -65,7 +65,8 @@ static struct weight *load_weight(struct backend *backend, enum weight_kind kind
 static struct weight *map_weight(struct backend *backend, enum weight_kind kind, const struct tensor *parts,
                                  int part_count, struct error *error) {
     struct cpu *cpu = cpu_of(backend);
-    return weight_map(&cpu->weights, &cpu->weights.late_arena, kind, parts, part_count, error);
+    struct arena *panel_arena = kind == WEIGHT_TABLE ? NULL : &cpu->weights.late_arena;
+    return weight_map(&cpu->weights, panel_arena, kind, parts, part_count, error);
 }
 
 static bool pack_mapped(struct backend *backend, struct weight *matrix) {

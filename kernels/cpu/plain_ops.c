@@ -57,8 +57,10 @@ void cpu_rope_table(struct step *step, struct activation *out, const struct weig
 
 void cpu_gather(struct step *step, struct activation *out, const struct activation *in) {
     const struct batch *batch = step->batch;
+    bool scatters = out->extent == EXTENT_ROWS;
     for (int i = 0; i < batch->output_count; i++) {
-        memcpy(activation_row(out, i), activation_row(in, batch->output_rows[i]),
+        int row = batch->output_rows[i];
+        memcpy(activation_row(out, scatters ? row : i), activation_row(in, scatters ? i : row),
                in->width * in->element_bytes);
     }
 }

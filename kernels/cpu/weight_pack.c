@@ -2,7 +2,8 @@
 
 static void shape_matrix(struct weight *matrix, const struct tensor *parts, int part_count) {
     matrix->inputs = parts->columns;
-    for (int i = 0; i < (matrix->kind == WEIGHT_MATRIX ? part_count : 1); i++) {
+    bool stacks_parts = matrix->kind == WEIGHT_MATRIX || matrix->kind == WEIGHT_TABLE;
+    for (int i = 0; i < (stacks_parts ? part_count : 1); i++) {
         matrix->outputs += parts[i].rows;
     }
     matrix->head_panels = divide_up(matrix->outputs, matrix->kind == WEIGHT_GATED ? LANES : PANEL_WIDTH);
@@ -59,6 +60,9 @@ struct weight *weight_map(struct weight_packer *packer, struct arena *panel_aren
     size_panels(matrix);
     if (parts->quantization.columns && !keep_order(matrix, arena, parts->quantization.columns, error)) {
         return NULL;
+    }
+    if (!panel_arena) {
+        return matrix;
     }
     matrix->panels = arena_take(panel_arena, panels_bytes(matrix, matrix->panel_count), error);
     return matrix->panels ? matrix : NULL;

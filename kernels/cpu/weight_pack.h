@@ -16,7 +16,8 @@ struct weight_packer {
 struct weight *weight_pack(struct weight_packer *packer, enum weight_kind kind, const struct tensor *parts,
                            int part_count, struct error *error);
 
-/* A matrix of which nothing is packed yet. Its panels are in `panel_arena`, untouched. */
+/* A matrix of which nothing is packed yet. Its panels are in `panel_arena`, untouched. Without one,
+ * it has none, and only its rows can be read. */
 struct weight *weight_map(struct weight_packer *packer, struct arena *panel_arena, enum weight_kind kind,
                           const struct tensor *parts, int part_count, struct error *error);
 

@@ -51,10 +51,7 @@ static void make_layer_activations(struct forward_setup *setup, struct forward_l
         int width = mixer_output_size(&layer->config->mixer);
         mixer->make_activations(setup, layer);
         layer->mixed = forward_activation(setup, "mixed", EXTENT_ROWS, width, PRECISION_OPERAND);
-        if (layer->index == forward->last_mixer) {
-            forward->last_mixed =
-                forward_activation(setup, "mixed", EXTENT_OUTPUTS, width, PRECISION_OPERAND);
-        }
+        layer->kept = forward_activation(setup, "mixed", layer->mlp_extent, width, PRECISION_OPERAND);
     }
     if (mlp) {
         mlp->make_activations(setup, layer);
@@ -69,7 +66,10 @@ bool forward_prepare(struct forward *forward, struct backend *backend, const str
     *forward = (struct forward){.ops = backend->ops, .config = config, .weights = weights};
     struct forward_setup setup = {forward, backend, error};
     for (int i = 0; i < config->layer_count; i++) {
-        forward->last_mixer = config->layers[i].mixer.kind == MIXER_NONE ? forward->last_mixer : i;
+        const struct mixer_config *mixer = &config->layers[i].mixer;
+        if (mixer->kind != MIXER_NONE && mixer->gqa.kv != KV_STORED) {
+            forward->last_caching = i;
+        }
     }
     /* Experts come first: a new activation makes a GPU prepare every other matrix that could fill it. */
     for (int i = 0; i < config->layer_count; i++) {
@@ -77,7 +77,7 @@ bool forward_prepare(struct forward *forward, struct backend *backend, const str
             .index = i,
             .config = &config->layers[i],
             .weights = &weights->layers[i],
-            .mlp_extent = i >= forward->last_mixer ? EXTENT_OUTPUTS : EXTENT_ROWS,
+            .mlp_extent = i >= forward->last_caching ? EXTENT_OUTPUTS : EXTENT_ROWS,
         };
         if (config->layers[i].mlp.kind == MLP_MOE && !setup.failed) {
             moe_make_experts(&setup, &forward->layers[i], host);
@@ -186,8 +186,7 @@ static void read_residual(const struct forward *forward, struct step *step, cons
     }
 }
 
-static void keep_output_rows(const struct forward *forward, const struct forward_layer *layer,
-                             struct step *step) {
+static void keep_output_rows(const struct forward *forward, struct step *step) {
     const struct row_state *all = &forward->rows[EXTENT_ROWS];
     const struct row_state *outputs = &forward->rows[EXTENT_OUTPUTS];
     if (all->streams) {
@@ -196,30 +195,32 @@ static void keep_output_rows(const struct forward *forward, const struct forward
     } else {
         forward->ops->gather(step, outputs->residual, all->residual);
     }
-    if (layer->mixed) {
-        forward->ops->gather(step, forward->last_mixed, layer->mixed);
-    }
 }
 
 static void run_mixer(const struct forward *forward, struct forward_layer *layer, struct step *step) {
     const struct layer_weights *weights = layer->weights;
     const struct sublayer *mixer = MIXERS[layer->config->mixer.kind];
     const struct row_state *rows = &forward->rows[layer->mlp_extent];
-    const struct activation *mixed = layer->mixed;
+    if (mixer && layer->index > forward->last_caching) {
+        /* A mixer finds a row's position by its place in the batch. The other rows' results are dropped. */
+        forward->ops->gather(step, forward->rows[EXTENT_ROWS].residual, rows->residual);
+    }
     if (mixer) {
         read_residual(forward, step, &forward->rows[EXTENT_ROWS], &weights->mixer_streams,
                       &weights->mixer_norm, READER_MIXER);
         mixer->run(forward, layer, step);
     }
-    if (layer->index == forward->last_mixer) {
-        keep_output_rows(forward, layer, step);
-        mixed = forward->last_mixed;
+    if (layer->index == forward->last_caching) {
+        keep_output_rows(forward, step);
+    }
+    if (layer->kept != layer->mixed) {
+        forward->ops->gather(step, layer->kept, layer->mixed);
     }
     if (rows->streams) {
-        forward_linear(forward, step, rows->residual, mixed, &weights->output, EPILOGUE_STORE);
+        forward_linear(forward, step, rows->residual, layer->kept, &weights->output, EPILOGUE_STORE);
         forward->config->family->residual->write(forward, step, rows);
     } else if (mixer) {
-        forward_add_branch(forward, step, rows, mixed, &weights->output, &weights->after_mixer_norm);
+        forward_add_branch(forward, step, rows, layer->kept, &weights->output, &weights->after_mixer_norm);
     }
 }
 

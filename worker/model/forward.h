@@ -23,10 +23,11 @@ struct forward_layer {
     int index;
     const struct layer_config *config;
     const struct layer_weights *weights;
-    /* The rows that go on after the mixer. Once the last mixer has run, nothing
-     * depends on the rows that need no logits. */
+    /* The rows that go on after the mixer. Once the last mixer that caches anything has run,
+     * nothing depends on the rows that need no logits. */
     enum extent mlp_extent;
     struct activation *mixed; /* [mixer_output_size] */
+    struct activation *kept;  /* the same, for the rows that go on */
     struct activation *mixer[SUBLAYER_SLOTS];
     struct activation *mlp[SUBLAYER_SLOTS];
     struct activation *extra[SUBLAYER_SLOTS];
@@ -50,8 +51,7 @@ struct forward {
     struct kv_pool *pool;
     struct activation *rope_tables[ROPE_USE_COUNT]; /* NULL for those that the model lacks */
     struct row_state rows[2];                       /* by enum extent */
-    struct activation *last_mixed;                  /* the output rows of the last mixer's `mixed` */
-    int last_mixer;                                 /* its layer, or 0 in a model without any */
+    int last_caching;                               /* the last layer that caches anything, or 0 */
     struct activation *logits;                      /* [weights->head_outputs], for output rows */
     struct forward_layer layers[MAX_LAYERS];
     struct activation_shape shapes[MAX_ACTIVATIONS]; /* of all the activations above */

@@ -118,7 +118,7 @@ bool ngram_table_load(const struct ngram_table *table, const struct weight_mappi
             *bytes += tensor_device_bytes(&parts[i]);
         }
         *mapping->destination = (*maps ? backend->ops->map_weight : backend->ops->load_weight)(
-            backend, WEIGHT_MATRIX, parts, count, error);
+            backend, mapping->kind, parts, count, error);
     }
     for (int i = 0; i < count; i++) {
         host_matrix_free(&matrices[i]);

@@ -16,7 +16,7 @@ bool packing_is_done(const struct packing *packing) {
 
 /* A step reads only its own tokens' rows of a table, so the system's page cache may keep just those. */
 static bool stays_mapped(const struct planned_weight *item) {
-    return item->is_mapped && item->mapping.role == ROLE_TABLE;
+    return item->is_mapped && item->mapping.kind == WEIGHT_TABLE;
 }
 
 static void find_next(struct packing *packing) {

@@ -1,6 +1,6 @@
 /* Packing after the start. The first steps read matrices from the checkpoint's mapped files, more slowly and
  * to the same bits. Between steps the back end copies them into its own layout, and then the files close,
- * unless they have a weight of ROLE_TABLE, which is never copied. */
+ * unless they have a WEIGHT_TABLE, which is never copied. */
 #pragma once
 
 #include "model/weight_plan.h"

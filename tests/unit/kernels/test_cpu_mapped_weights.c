@@ -68,7 +68,18 @@ static void borrowed_matrices_give_the_bits_of_packed_ones(void **state) {
     }
 }
 
+static void a_mapped_table_takes_nothing_from_the_kv_cache(void **state) {
+    (void)state;
+    struct error error;
+    struct backend *backend = cpu_backend_new(&(struct cpu_settings){.threads = 1}, &error);
+    const struct tensor terabytes = tensor_dense(NULL, DTYPE_BF16, 1 << 30, 1 << 12);
+    assert_non_null(backend->ops->map_weight(backend, WEIGHT_TABLE, &terabytes, 1, &error));
+    assert_true(backend->ops->kv_budget_bytes(backend, 0) > 0);
+    backend_free(backend);
+}
+
 int main(void) {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(borrowed_matrices_give_the_bits_of_packed_ones)};
+    const struct CMUnitTest tests[] = {cmocka_unit_test(borrowed_matrices_give_the_bits_of_packed_ones),
+                                       cmocka_unit_test(a_mapped_table_takes_nothing_from_the_kv_cache)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -136,7 +136,7 @@ static void a_table_stays_in_its_file_which_is_still_watched(void **state) {
     struct model *model = open_model(*state, &packing, QUANTIZATION_NONE);
     float *expected = run(model);
     assert_int_equal(packing.plan.items[0].mapping.role, ROLE_EMBEDDINGS);
-    packing.plan.items[0].mapping.role = ROLE_TABLE;
+    packing.plan.items[0].mapping.kind = WEIGHT_TABLE;
     packing_begin(&packing, model_backend(model));
     struct error error;
     while (!packing_is_done(&packing)) {

@@ -98,7 +98,7 @@ static void map_router(struct weight_walk *walk, struct module_weights *slots, c
         &slots[ROUTER].bias, MODULES({names->router, experts}, {names->shared_gate, 1}));
     if (mlp->choice == CHOICE_BY_TOKEN) {
         weight_map_matrix(walk,
-                          (struct weight_mapping){&slots[TOKEN_EXPERTS].weight, WEIGHT_MATRIX,
+                          (struct weight_mapping){&slots[TOKEN_EXPERTS].weight, WEIGHT_TABLE,
                                                   ROLE_TOKEN_EXPERTS, table_width(config)},
                           MODULES({names->token_experts, config->vocabulary_size}));
     }

@@ -151,7 +151,7 @@ static void map_weights(struct weight_walk *walk, struct layer_weights *weights,
     }
     size_t outer = weight_walk_enter(walk, "ple");
     weight_map_matrix(walk,
-                      (struct weight_mapping){&own[TABLE].weight, WEIGHT_MATRIX, ROLE_TABLE,
+                      (struct weight_mapping){&own[TABLE].weight, WEIGHT_TABLE, ROLE_TABLE,
                                               ngrams->width / hash->heads, .hash = hash},
                       MODULES({"ple_embedding.ngram_embedding", roundup(rows, ngrams->row_multiple)}));
     weight_map_linear(walk, &own[KEYS_AND_VALUE],

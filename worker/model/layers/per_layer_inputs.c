@@ -50,7 +50,7 @@ static void map_model_weights(struct weight_walk *walk, struct weights *weights)
         return;
     }
     weight_map_matrix(
-        walk, (struct weight_mapping){&own[TABLE].weight, WEIGHT_MATRIX, ROLE_TABLE, total_size(config)},
+        walk, (struct weight_mapping){&own[TABLE].weight, WEIGHT_TABLE, ROLE_TABLE, total_size(config)},
         MODULES({"embed_tokens_per_layer", config->vocabulary_size}));
     weight_map_linear(walk, &own[PROJECTION], MODULES({"per_layer_model_projection", total_size(config)}),
                       config->hidden_size, false);
@@ -110,7 +110,7 @@ static void run(const struct forward *forward, struct forward_layer *layer, stru
     if (size == 0) {
         return;
     }
-    if (layer->mlp_extent == EXTENT_OUTPUTS) {
+    if (layer->index == forward->last_caching) {
         forward->ops->gather(step, own[INPUTS], own[ALL_INPUTS]);
     }
     forward->ops->elementwise(step, rows->normed, &(struct elementwise){.a = {rows->residual}});
