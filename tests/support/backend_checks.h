@@ -22,6 +22,7 @@ uint64_t check_quantized_matmuls(const struct subject *subject);
 
 /* The same with each format that has a block_layout, and with parts of two formats. */
 uint64_t check_block_matmuls(const struct subject *subject);
+uint64_t check_extreme_block_matmuls(const struct subject *subject); /* for the CPU; returns 0 */
 
 /* Rows of several adapters in one batch; and that a row without one has the bits of the base. */
 uint64_t check_adapters(const struct subject *subject);

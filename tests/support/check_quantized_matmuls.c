@@ -131,6 +131,57 @@ uint64_t check_quantized_matmuls(const struct subject *subject) {
     return hash;
 }
 
+/* The largest codes meet the largest inputs, where narrow sums would overflow. And an outlier must leave the
+ * small inputs of other runs their precision. */
+static void check_extremes(const struct subject *subject, enum dtype dtype) {
+    struct table table = {backend_rig_open(subject, dtype)};
+    struct backend_rig *rig = &table.rig;
+    const struct weight_format *format = &WEIGHT_FORMATS[dtype];
+    static const uint8_t FILLINGS[] = {0xFF, 0x77, 0x80};
+    enum {
+        ROWS = COUNT_OF(FILLINGS),
+        COLUMNS = 256
+    };
+    struct random_matrix matrix = random_matrix_new(rig, (struct matrix_type){dtype}, ROWS, COLUMNS, 1);
+    for (int i = 0, blocks = COLUMNS / format->block_size; i < ROWS * blocks; i++) {
+        uint8_t *block = (uint8_t *)matrix.tensor.data + (size_t)i * format->block_bytes;
+        block_tame(memset(block, FILLINGS[i / blocks], format->block_bytes), dtype);
+    }
+    table.weight = random_matrix_load(rig, &matrix, WEIGHT_MATRIX, 1);
+    backend_rig_reserve(rig, 2, 1, 2);
+    table.in = backend_rig_activation(rig, EXTENT_ROWS, COLUMNS, PRECISION_OPERAND);
+    table.out = backend_rig_activation(rig, EXTENT_ROWS, ROWS, PRECISION_F32);
+    float in[2][COLUMNS] = {{0}, {0x1p13F}};
+    for (int i = 0; i < COLUMNS; i++) {
+        in[0][i] = 1;
+        in[1][i] += i < INT8_GROUP ? 0 : 0x1p-7F;
+    }
+    float out[2][ROWS];
+    rig->ops->write(rig->backend, table.in, *in, 2);
+    backend_rig_run_rows(rig, 2, multiply, &table);
+    rig->ops->read(rig->backend, *out, table.out, 2);
+    for (int i = 0; i < 2 * ROWS; i++) {
+        tensor_read_row(matrix.values, &matrix.tensor, i % ROWS);
+        double sum = 0;
+        double size = 0;
+        for (int column = 0; column < COLUMNS; column++) {
+            double product = (double)in[i / ROWS][column] * matrix.values[column];
+            sum += product;
+            size += fabs(product);
+        }
+        assert_near(out[i / ROWS][i % ROWS], sum, 1e-5 * size);
+    }
+    random_matrix_free(&matrix);
+    backend_rig_close(rig);
+}
+
+uint64_t check_extreme_block_matmuls(const struct subject *subject) {
+    for (enum dtype dtype = DTYPE_Q4_0; dtype < COUNT_OF(WEIGHT_FORMATS); dtype++) {
+        check_extremes(subject, dtype);
+    }
+    return 0;
+}
+
 /* Parts of two formats, scales for whole rows, and each size of a GPU's tiles. */
 static const struct matmul_shape BLOCK_SHAPES[] = {
     {70, 264, 63, EPILOGUE_STORE, true, {DTYPE_Q6_K, .first_half = DTYPE_Q4_K}},

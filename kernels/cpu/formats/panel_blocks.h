@@ -95,21 +95,39 @@ struct unpacked_group {
     vec offsets[VECTORS_AT_ONCE];
 };
 
+/* How many steps words_dot_small sums apart from the rest. 0 if it needs no parts, or cannot be used. */
+ALWAYS_INLINE int steps_in_part(const struct weight_format *format) {
+    const struct block_layout *layout = format->layout;
+    int bits = layout->low.bits + layout->high.bits + block_has_table(layout); /* FP4's codes have 5 */
+    return has_large_codes(layout) ? 0 : MIN(PART_LIMIT >> bits, format->group / STEP_INPUTS);
+}
+
 ALWAYS_INLINE void add_group_to_rows(float *sums, const struct block_run *in,
                                      const struct unpacked_group *weights, const struct weight_format *format,
                                      int group, int rows) {
+    int steps = format->group / STEP_INPUTS;
+    int together = steps_in_part(format);
     words dots[ROWS_AT_ONCE][VECTORS_AT_ONCE];
+    words parts[ROWS_AT_ONCE][VECTORS_AT_ONCE];
     UNROLLED
-    for (int step = 0; step < format->group / STEP_INPUTS; step++) {
+    for (int step = 0; step < steps; step++) {
         UNROLLED
         for (int i = 0; i < rows * VECTORS_AT_ONCE; i++) {
             int row = i / VECTORS_AT_ONCE;
             words *dot = &dots[row][i % VECTORS_AT_ONCE];
-            words before = step == 0 ? words_all(in[row].starts[group]) : *dot;
+            words *part = &parts[row][i % VECTORS_AT_ONCE];
+            words before = step < MAX(together, 1) ? words_all(in[row].starts[group]) : *dot;
             words codes = weights->codes[step][i % VECTORS_AT_ONCE];
             const int8_t *four = in[row].bytes + group * format->group + step * STEP_INPUTS;
-            *dot = has_large_codes(format->layout) ? words_dot(before, codes, four)
-                                                   : words_dot_small(before, codes, four);
+            if (together == 0) {
+                *dot = has_large_codes(format->layout) ? words_dot(before, codes, four)
+                                                       : words_dot_small(before, codes, four);
+                continue;
+            }
+            *part = words_dot_small(step % together == 0 ? words_all(0) : *part, codes, four);
+            if ((step + 1) % together == 0) {
+                *dot = words_add_part(before, *part);
+            }
         }
     }
     UNROLLED

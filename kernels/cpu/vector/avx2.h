@@ -12,6 +12,7 @@ enum {
     DOT_PHASES = 2,
     BYTE_TILE_ROWS = 4,
     BYTE_DOT_BIAS = BYTE_BIAS,
+    PART_LIMIT = 128,
     HALF_LANES = LANES / 2
 };
 
@@ -174,20 +175,27 @@ ALWAYS_INLINE words words_shift_right(words value, int bits) {
     return (words){_mm256_srli_epi32(value.low, bits), _mm256_srli_epi32(value.high, bits)};
 }
 
-/* Sums of two products saturate at 16 bits, which magnitudes of up to 128 never reach. */
-ALWAYS_INLINE __m256i half_small_dot(__m256i sum, __m256i bytes, __m256i repeated) {
-    sum =
-        _mm256_add_epi32(sum, _mm256_madd_epi16(_mm256_maddubs_epi16(bytes, repeated), _mm256_set1_epi16(1)));
+/* Without this, gcc reorders the additions, and runs out of registers. */
+ALWAYS_INLINE __m256i half_in_order(__m256i sum) {
 #ifndef __clang__
-    /* Without this, gcc reorders the additions, and runs out of registers. */
     __asm__("" : "+x"(sum));
 #endif
     return sum;
 }
 
+/* Sums of two products saturate at 16 bits, which magnitudes of up to 128 never reach. */
+ALWAYS_INLINE __m256i half_small_dot(__m256i part, __m256i bytes, __m256i repeated) {
+    return half_in_order(_mm256_add_epi16(part, _mm256_maddubs_epi16(bytes, repeated)));
+}
+
+ALWAYS_INLINE __m256i half_add_part(__m256i sum, __m256i part) {
+    return half_in_order(_mm256_add_epi32(sum, _mm256_madd_epi16(part, _mm256_set1_epi16(1))));
+}
+
 ALWAYS_INLINE __m256i half_byte_dot(__m256i sum, __m256i bytes, __m256i repeated) {
     __m256i centred = _mm256_xor_si256(bytes, _mm256_set1_epi8(INT8_MIN));
-    return half_small_dot(sum, _mm256_abs_epi8(centred), _mm256_sign_epi8(repeated, centred));
+    return half_add_part(sum,
+                         _mm256_maddubs_epi16(_mm256_abs_epi8(centred), _mm256_sign_epi8(repeated, centred)));
 }
 
 ALWAYS_INLINE __m256i half_repeat(const int8_t *four) {
@@ -202,10 +210,14 @@ ALWAYS_INLINE words words_dot(words sum, words bytes, const int8_t *four) {
                    half_byte_dot(sum.high, bytes.high, repeated)};
 }
 
-ALWAYS_INLINE words words_dot_small(words sum, words bytes, const int8_t *four) {
+ALWAYS_INLINE words words_dot_small(words part, words bytes, const int8_t *four) {
     __m256i repeated = half_repeat(four);
-    return (words){half_small_dot(sum.low, bytes.low, repeated),
-                   half_small_dot(sum.high, bytes.high, repeated)};
+    return (words){half_small_dot(part.low, bytes.low, repeated),
+                   half_small_dot(part.high, bytes.high, repeated)};
+}
+
+ALWAYS_INLINE words words_add_part(words sum, words part) {
+    return (words){half_add_part(sum.low, part.low), half_add_part(sum.high, part.high)};
 }
 
 ALWAYS_INLINE words words_or(words left, words right) {

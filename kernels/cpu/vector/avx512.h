@@ -11,6 +11,7 @@ enum {
     WIDE_TILE_ROWS = 12,
     DOT_PHASES = 1,
     BYTE_TILE_ROWS = 6,
+    PART_LIMIT = 0,
     BYTE_DOT_BIAS = 0
 };
 
@@ -143,6 +144,10 @@ ALWAYS_INLINE words words_dot(words sum, words bytes, const int8_t *four) {
 
 ALWAYS_INLINE words words_dot_small(words sum, words bytes, const int8_t *four) {
     return words_dot(sum, bytes, four);
+}
+
+ALWAYS_INLINE words words_add_part(words sum, words part) {
+    return words_add(sum, part);
 }
 
 ALWAYS_INLINE words words_or(words left, words right) {

@@ -12,6 +12,7 @@ enum {
     WIDE_TILE_ROWS = 1,
     DOT_PHASES = 2,
     BYTE_TILE_ROWS = 4,
+    PART_LIMIT = 0,
     BYTE_DOT_BIAS = BYTE_BIAS,
     QUARTERS = 4,
     QUARTER_LANES = LANES / QUARTERS
@@ -83,6 +84,10 @@ ALWAYS_INLINE words words_centred(words bytes) {
 
 ALWAYS_INLINE words words_dot(words sum, words bytes, const int8_t *four) {
     return words_dot_small(sum, words_centred(bytes), four);
+}
+
+ALWAYS_INLINE words words_add_part(words sum, words part) {
+    return words_add(sum, part);
 }
 
 ALWAYS_INLINE words words_or(words left, words right) {

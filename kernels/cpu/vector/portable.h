@@ -10,6 +10,7 @@ enum {
     WIDE_TILE_ROWS = 0, /* the most that fit with two vectors of sums each */
     DOT_PHASES = 2,     /* how many vec_dot calls take in a pair */
     BYTE_TILE_ROWS = 2, /* the most rows in a matmul of integers, up to TILE_ROWS */
+    PART_LIMIT = 0,     /* see words_dot_small */
     BYTE_DOT_BIAS = 0   /* what words_dot takes from each unsigned byte: 0 or BYTE_BIAS, as suits it */
 };
 
@@ -174,9 +175,16 @@ static inline words words_dot(words sum, words bytes, const int8_t *four) {
     return sum;
 }
 
-/* The same for bytes of up to 127, from which nothing is taken. */
+/* The same for bytes of up to 127, from which nothing is taken. Unless PART_LIMIT is 0, it keeps a
+ * lane's sum in two halves: that part starts as 0, and takes steps while their largest bytes add up to no
+ * more than the limit. */
 static inline words words_dot_small(words sum, words bytes, const int8_t *four) {
     return words_dot(sum, bytes, four);
+}
+
+/* Adds what a result of words_dot_small stands for. */
+static inline words words_add_part(words sum, words part) {
+    return words_add(sum, part);
 }
 
 static inline words words_or(words left, words right) {

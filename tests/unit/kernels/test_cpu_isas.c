@@ -42,6 +42,7 @@ static void quantized_matmuls_have_the_pinned_bits(void **state) {
 static void block_matmuls_have_the_pinned_bits(void **state) {
     (void)state;
     check_every_isa(check_block_matmuls, 0x7B6E8E77A955E401);
+    check_every_isa(check_extreme_block_matmuls, 0);
 }
 
 static void adapters_have_the_pinned_bits(void **state) {

@@ -43,6 +43,7 @@ static void test_published_settings_are_read(void **state) {
         {"config.json",
          CONFIG("'quant_method': 'fp8', 'fmt': 'e4m3', 'weight_block_size': [64, 128]"),
          {QUANTIZATION_FP8, .block_rows = 64, .block_columns = 128}},
+        {"config.json", CONFIG("'quant_method': 'fp8', 'fmt': 'float8_e4m3fn'"), {QUANTIZATION_FP8}},
         {"config.json",
          COMPRESSED("'type': 'float', 'strategy': 'block', 'block_structure': [128, 128]"),
          {QUANTIZATION_FP8, .block_rows = 128, .block_columns = 128}},
@@ -92,7 +93,8 @@ static void test_other_methods_are_refused_by_name(void **state) {
     static const char *const cases[][2] = {
         {CONFIG("'quant_method': 'bitsandbytes'"), "quant_method \"bitsandbytes\""},
         {CONFIG("'load_in_8bit': true"), "quant_method null"},
-        {CONFIG("'quant_method': 'gptq', 'bits': 8"), "bits 8"},
+        {CONFIG("'quant_method': 'gptq', 'bits': 8"),
+         "gptq: bits 8 is not supported; use a model where it is 4"},
         {CONFIG("'quant_method': 'gptq', 'checkpoint_format': 'marlin'"), "checkpoint_format \"marlin\""},
         {CONFIG("'quant_method': 'gptq', 'group_size': 16"), "group_size 16"},
         {CONFIG("'quant_method': 'gptq', 'group_size': 'many'"), "group_size \"many\""},
@@ -110,7 +112,8 @@ static void test_other_methods_are_refused_by_name(void **state) {
         {COMPRESSED("'type': 'float', 'num_bits': 6, 'group_size': 32"), "num_bits 6"},
         {COMPRESSED("'type': 'float', 'num_bits': 4, 'group_size': 64"), "group_size 64"},
         {COMPRESSED("'type': 'int', 'num_bits': 4, 'group_size': 16"), "group_size 16"},
-        {COMPRESSED("'type': 'int', 'num_bits': 8, 'symmetric': false"), "symmetric false"},
+        {COMPRESSED("'type': 'int', 'num_bits': 8, 'symmetric': false"),
+         "symmetric false is not supported; only 4-bit integers may have zero points"},
         {COMPRESSED("'type': 'int', 'num_bits': 8, 'actorder': 'group'"), "actorder \"group\""},
         {COMPRESSED("'strategy': 'token'"), "strategy \"token\""},
         {CONFIG("'quant_method': 'modelopt', 'quant_algo': 'NVFP4_AWQ'"), "quant_algo \"NVFP4_AWQ\""},
@@ -130,6 +133,8 @@ static void test_the_option_must_agree_with_the_checkpoint(void **state) {
     assert_int_equal(read_from("config.json", fp8, QUANTIZATION_FP8, NULL).at_load, QUANTIZATION_NONE);
     const char *mxfp4 = CONFIG("'quant_method': 'mxfp4'");
     assert_int_equal(read_from("config.json", mxfp4, QUANTIZATION_INT8, NULL).at_load, QUANTIZATION_INT8);
+    const char *gptq = CONFIG("'quant_method': 'gptq'");
+    assert_int_equal(read_from("config.json", gptq, QUANTIZATION_INT8, NULL).at_load, QUANTIZATION_INT8);
     read_from("config.json", fp8, QUANTIZATION_INT8, "--quantization int8 does not suit");
     read_from("config.json", "{}", QUANTIZATION_AWQ, "--quantization awq needs");
 }

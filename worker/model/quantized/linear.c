@@ -140,6 +140,8 @@ static const struct {
     {"*.k_scale"},
     {"*.v_scale"},
     {"*.kv_scale"},
+    {"*.k_proj.k_bias"},
+    {"*.v_proj.v_bias"},
     {"*.k_proj.output_scale"},
     {"*.v_proj.output_scale"},
     {"*.input_zero_point"},

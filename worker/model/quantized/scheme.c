@@ -7,6 +7,7 @@
 #include "model/setting.h"
 
 #define USE_SUPPORTED "use a plain checkpoint, GGUF, or FP8, INT8, INT4, MXFP4 or NVFP4 weights"
+#define USE_4_BITS "only 4-bit integers may have zero points or reordered groups"
 
 enum {
     MAX_GROUP = 1 << 20,
@@ -24,8 +25,10 @@ const struct linear_format *const LINEAR_FORMATS[] = {
     [QUANTIZATION_GGUF] = &GGUF_LINEAR,
 };
 
-static const struct setting_rule FP8_RULES[] = {
-    {"fmt", {"e4m3"}}, {"expert_dtype", {"fp8", "fp4"}}, {"scale_fmt", {"float", "ue8m0"}}, {0}};
+static const struct setting_rule FP8_RULES[] = {{"fmt", {"e4m3", "float8_e4m3fn"}},
+                                                {"expert_dtype", {"fp8", "fp4"}},
+                                                {"scale_fmt", {"float", "ue8m0"}},
+                                                {0}};
 static const struct setting_rule NO_RULES[] = {{0}};
 static const struct setting_rule AWQ_RULES[] = {
     {"bits", {"4"}},      {"w_bit", {"4"}},         {"version", {"gemm"}},
@@ -171,7 +174,7 @@ static bool read_config_group(struct quantization_scheme *scheme, const json_t *
     scheme->group = row->group == 0 && size > 0 ? (int)size : scheme->group;
     return check_choice(group, "format", COMPRESSED_FORMATS, COUNT_OF(COMPRESSED_FORMATS), error) &&
            check_choice(weights, "strategy", COMPRESSED_STRATEGIES, COUNT_OF(COMPRESSED_STRATEGIES), error) &&
-           setting_check_rules(row->rules, weights, USE_SUPPORTED, error) &&
+           setting_check_rules(row->rules, weights, USE_4_BITS, error) &&
            read_block(scheme, weights, "block_structure", error);
 }
 
@@ -285,7 +288,8 @@ static bool read_settings(struct quantization_scheme *scheme, const json_t *sett
     for (size_t i = 0; i < COUNT_OF(METHODS); i++) {
         if (strcasecmp(name, METHODS[i].name) == 0) {
             scheme->published = METHODS[i].published;
-            return setting_check_rules(METHODS[i].rules, settings, USE_SUPPORTED, error) &&
+            return (setting_check_rules(METHODS[i].rules, settings, NULL, error) ||
+                    error_prefix(error, "%s", METHODS[i].name)) &&
                    (!METHODS[i].read || METHODS[i].read(scheme, settings, error));
         }
     }
@@ -330,7 +334,7 @@ bool quantization_scheme_request(struct quantization_scheme *scheme, enum quanti
         return true;
     }
     /* These often have only their experts in 4 bits, and then the rest takes most of the time. */
-    bool shrinks_rest = wanted == QUANTIZATION_INT8 && scheme->published >= QUANTIZATION_INT4;
+    bool shrinks_rest = wanted == QUANTIZATION_INT8 && scheme->published >= QUANTIZATION_AWQ;
     if (scheme->published != QUANTIZATION_NONE && !shrinks_rest) {
         return error_set(error, ERROR_SETUP,
                          "--quantization %s does not suit a checkpoint that is published in %s; leave it out",
