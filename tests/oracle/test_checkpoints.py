@@ -89,6 +89,8 @@ def test_absent_settings_take_the_defaults_of_the_family(build, tmp_path, family
             "gemma3_text",
             [{"query_pre_attn_scalar": 25}, {"rope_parameters": None, "rope_local_base_freq": 9}],
         ),
+        ("granite", [{"residual_multiplier": 0.4}, {"logits_scaling": 5}]),
+        ("deepseek_v4", [{"hc_sinkhorn_iters": 3}, {"index_topk": 7}]),
         ("gpt2", [{"n_head": 2}, {"layer_norm_epsilon": 0.1}]),
         (
             "deepseek_v3",
@@ -191,6 +193,28 @@ def test_experts_may_be_stacked(build, tmp_path, family):
     for option in ("--quantization=none", "--quantization=int8"):
         apart, stacked = (our_logits(build, tmp_path / name, TOKENS, option) for name in ("apart", "stacked"))
         assert torch.equal(apart, stacked)
+
+
+def test_a_table_of_ngrams_may_be_fp8_with_one_scale_for_all_its_pieces(build, tmp_path):
+    def changing_pieces(change, extra):
+        return lambda tensors: (
+            extra
+            | {name: change(values) if ".shard_" in name else values for name, values in tensors.items()}
+        )
+
+    save_tiny(tmp_path, "qwen4_moe_text")
+    change_tensors(
+        tmp_path, changing_pieces(lambda values: (values * 64).to(torch.float8_e4m3fn).bfloat16() / 64, {})
+    )
+    expected = our_logits(build, tmp_path, TOKENS), our_logits(build, tmp_path, TOKENS[:9], device="emulator")
+    scale = {
+        MULTIPLIERS.replace("layer_multipliers", "ngram_embedding.weight_scale"): torch.tensor(
+            [1 / 64]
+        ).bfloat16()
+    }
+    change_tensors(tmp_path, changing_pieces(lambda values: (values * 64).to(torch.float8_e4m3fn), scale))
+    assert torch.equal(our_logits(build, tmp_path, TOKENS), expected[0])
+    assert torch.equal(our_logits(build, tmp_path, TOKENS[:9], device="emulator"), expected[1])
 
 
 def assert_near(ours, exact):

@@ -86,12 +86,22 @@ static bool read_multipliers(struct multipliers *multipliers, const json_t *sett
     return valid;
 }
 
-static struct digest digest_of(const json_t *settings) {
+/* Nulls are left out, so that a family can learn a new setting and keep its models' fingerprints. */
+static struct digest digest_of(json_t *settings) {
+    json_t *given = json_object();
+    const char *key;
+    json_t *value;
+    json_object_foreach (settings, key, value) {
+        if (!json_is_null(value)) {
+            json_object_set(given, key, value);
+        }
+    }
     struct digester *digester = digester_new();
-    char *text = json_dumps(settings, JSON_COMPACT | JSON_SORT_KEYS);
+    char *text = json_dumps(given, JSON_COMPACT | JSON_SORT_KEYS);
     digester_add(digester, text, strlen(text));
     struct digest digest = digester_finish(digester);
     digester_free(digester);
+    json_decref(given);
     free(text);
     return digest;
 }

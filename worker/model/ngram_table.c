@@ -33,11 +33,30 @@ static const struct stored_tensor *peek_at(const struct shards *shards, char *na
     return tensor;
 }
 
+/* In FP8, whatever the checkpoint's scheme, all pieces have one `scale`. */
+static bool take_scaled(struct linear *piece, struct shards *shards, const char *name,
+                        struct linear_shape shape, const struct stored_tensor *scale, struct error *error) {
+    *piece = (struct linear){
+        .shape = shape,
+        .scheme = {.published = QUANTIZATION_FP8, .block_rows = shape.outputs, .block_columns = shape.inputs},
+        .tensors[LINEAR_SCALES] = scale,
+    };
+    snprintf(piece->name, sizeof piece->name, "%s", name);
+    const struct linear_member weight = {"weight", STORED_F8_E4M3, 2, {shape.outputs, shape.inputs}};
+    enum dtype unused;
+    return linear_member_take(piece, LINEAR_WEIGHT, shards, weight, error) &&
+           stored_float_dtype(&unused, scale, error) &&
+           (scale->rank == 0 || stored_tensor_check_shape(scale, (const int[]){1}, 1, error));
+}
+
 static bool take_pieces(struct ngram_table *table, struct shards *shards,
                         const struct weight_mapping *mapping, const struct quantization_scheme *scheme,
                         struct error *error) {
     const struct module *whole = &mapping->modules[0];
     bool is_whole = peek_at(shards, memory_format("%s.weight", whole->name)) != NULL;
+    char *scale_name = memory_format("%s.weight_scale", whole->name);
+    const struct stored_tensor *scale = shards_take(shards, scale_name);
+    free(scale_name);
     bool taken = true;
     for (int left = whole->rows; taken && left > 0;) {
         char *name = is_whole ? memory_format("%s", whole->name)
@@ -46,8 +65,10 @@ static bool take_pieces(struct ngram_table *table, struct shards *shards,
         int rows =
             !is_whole && piece && piece->rank == 2 && piece->shape[0] > 0 ? MIN(piece->shape[0], left) : left;
         table->pieces = memory_grow(table->pieces, &table->capacity, table->count + 1, sizeof *table->pieces);
-        taken = linear_take(&table->pieces[table->count++], shards, scheme, name,
-                            (struct linear_shape){rows, mapping->columns}, error);
+        struct linear *next = &table->pieces[table->count++];
+        const struct linear_shape shape = {rows, mapping->columns};
+        taken = scale ? take_scaled(next, shards, name, shape, scale, error)
+                      : linear_take(next, shards, scheme, name, shape, error);
         left -= rows;
         free(name);
     }

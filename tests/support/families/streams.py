@@ -82,7 +82,7 @@ FEATURES = {
 
 
 def adjust_v4(model):
-    """Streams stay apart if each mostly keeps to itself. Otherwise it would not matter how they are weighed."""
+    """Each stream mostly keeps to itself. Were they alike, it would not matter how they are weighed."""
     count = model.config.hc_mult
     for name, table in model.state_dict().items():
         if name.endswith("tid2eid"):

@@ -62,7 +62,7 @@ static const struct layer_type *find_type(const struct layer_type *types, const 
         }
     }
     char *advice =
-        memory_format("%s has no layer of the kind of layer %d", config->family->model_type, layer);
+        memory_format("layer %d is of a kind that %s does not have", layer, config->family->model_type);
     setting_refuse(key, name, advice, error);
     free(advice);
     return NULL;
