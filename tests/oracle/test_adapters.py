@@ -90,7 +90,11 @@ def check_named(build, base, folders, expected):
         ("llama", {}, [EVERYTHING, ODD_RANK, PATTERNS, HEAD]),
         ("qwen2", {"tie_word_embeddings": True}, [HEAD, EVERYTHING]),
         ("gemma3_text", {}, [EVERYTHING]),
-        ("gemma4", {}, [EVERYTHING]),
+        (
+            "gemma4",
+            {"num_hidden_layers": 2, "layer_types": ["full_attention"] * 2, "num_kv_shared_layers": 1},
+            [EVERYTHING],
+        ),
         ("phi3", {}, [EVERYTHING]),
         ("qwen3_5_text", {"linear_num_value_heads": 8}, [EVERYTHING]),
         ("lfm2", {}, [EVERYTHING]),

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from support.checkpoints import change_config, change_tensors, random_tokens, save_tiny, tiny_settings
-from support.logits import DEVICES, Refused, our_logits
+from support.logits import DEVICES, Refused, our_batch, our_logits
 
 TOKENS = random_tokens(30)
 
@@ -44,11 +44,13 @@ def test_gemma4s_language_model_runs_alone(build, gemma4):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_gemma4_may_be_quantized_with_its_table(build, gemma4, device):
-    plain, quantized = (
-        our_logits(build, gemma4, TOKENS, f"--quantization={method}", device=device)
-        for method in ("none", "int8")
+    """With this stride, the layers that share KV have no rows to run in some steps."""
+    plain = our_logits(build, gemma4, TOKENS[:12], stride=5)
+    whole, chunked = our_batch(
+        build, gemma4, TOKENS[:12], "--quantization=int8", chunks=[12, 2], stride=5, device=device
     )
-    assert 0 < (quantized - plain).abs().mean() < 0.05 * plain.std()
+    assert 0 < (whole - plain).abs().mean() < 0.05 * plain.std()
+    assert torch.equal(whole, chunked)
 
 
 @pytest.mark.parametrize(

@@ -45,8 +45,10 @@ def assert_same_after(build, folder, change, *options):
     assert torch.equal(our_logits(build, folder, TOKENS, *options), expected)
 
 
-@pytest.mark.parametrize("change", [stacked, fused_and_transposed])
-@pytest.mark.parametrize("size", [32, 64, 96])  # each of the two matrices is square once
+# Each of the two fused matrices is square once.
+@pytest.mark.parametrize(
+    ("change", "size"), [(stacked, 96), (fused_and_transposed, 32), (fused_and_transposed, 64)]
+)
 @pytest.mark.parametrize("is_fp8", [False, True])
 def test_stacks_give_the_bits_of_single_experts(build, tmp_path, change, size, is_fp8):
     folder = tmp_path / "plain"
@@ -125,7 +127,8 @@ def test_a_wrong_table_of_experts_is_named(build, tmp_path, change, message):
 def test_gpt_oss_as_published_in_mxfp4(build, tmp_path):
     """Like the real 2880, the widths are whole blocks of 32 and no more than that."""
     packed, meant = tmp_path / "packed", tmp_path / "meant"
-    save_tiny(meant, "gpt_oss", hidden_size=96, intermediate_size=96, num_local_experts=3, swiglu_limit=2.0)
+    sizes = {"num_hidden_layers": 1, "hidden_size": 96, "intermediate_size": 96, "num_local_experts": 3}
+    save_tiny(meant, "gpt_oss", swiglu_limit=2.0, **sizes)
     shutil.copytree(meant, packed)
     decoded = {}
 

@@ -11,7 +11,7 @@ struct host_experts {
     struct activation *in;
     struct activation *out;
     struct activation *scores[2]; /* by whether the experts are given */
-    int32_t *zeros; /* [rows] the tokens and blocks of a batch that looks at neither */
+    int32_t *zeros;               /* [rows] the tokens and blocks of a batch that looks at neither */
 };
 
 bool host_experts_can_serve(const struct backend *backend, const struct model_config *config) {
@@ -27,7 +27,8 @@ struct host_experts *host_experts_new(struct backend *cpu, const struct model_co
         struct activation **scores = &host.scores[mlp->choice == CHOICE_BY_TOKEN];
         if (mlp->kind == MLP_MOE && !*scores) {
             host.width = moe_widths(config, mlp).values;
-            *scores = ops->new_activation(cpu, EXTENT_ROWS, moe_widths(config, mlp).scores, PRECISION_F32, error);
+            *scores =
+                ops->new_activation(cpu, EXTENT_ROWS, moe_widths(config, mlp).scores, PRECISION_F32, error);
             if (!*scores) {
                 return NULL;
             }

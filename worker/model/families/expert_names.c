@@ -3,7 +3,8 @@
 #define USUAL_MATRICES .up = {"gate_proj", "up_proj"}, .down = "down_proj"
 #define NUMBERED_MATRICES .up = {"w1", "w3"}, .down = "w2"
 #define USUAL_ROUTED .router = "mlp.gate", .experts = "mlp.experts", USUAL_MATRICES
-#define SHARED(module) .shared_up = {module ".gate_proj", module ".up_proj"}, .shared_down = module ".down_proj"
+#define SHARED(module)                                                                                       \
+    .shared_up = {module ".gate_proj", module ".up_proj"}, .shared_down = module ".down_proj"
 
 const struct expert_names QWEN3_EXPERTS = {USUAL_ROUTED, SHARED("mlp.shared_experts")};
 

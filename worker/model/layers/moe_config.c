@@ -74,7 +74,8 @@ static bool read_choice(struct mlp_config *mlp, int layer, const json_t *setting
         return false;
     }
     const json_t *types = setting_get(settings, "mlp_layer_types");
-    bool is_hashed = types ? setting_is_text(json_array_get(types, layer), "hash_moe") : layer < hashed_layers;
+    bool is_hashed =
+        types ? setting_is_text(json_array_get(types, layer), "hash_moe") : layer < hashed_layers;
     mlp->choice = is_hashed ? CHOICE_BY_TOKEN : (has_bias ? CHOICE_BY_SCORE : CHOICE_WITHOUT_BIAS);
     return true;
 }
@@ -84,10 +85,12 @@ static bool read_optional_width(int *out, const json_t *settings, const char *ke
            (*out == 0 || setting_read_multiple(out, settings, key, MAX_WIDTH, WIDTH_MULTIPLE, error));
 }
 
-static bool read_sizes(struct mlp_config *mlp, bool keeps_dense, const json_t *settings, struct error *error) {
+static bool read_sizes(struct mlp_config *mlp, bool keeps_dense, const json_t *settings,
+                       struct error *error) {
     int shared = 0;
     mlp->expert_size = mlp->size;
-    if (!setting_read_multiple(&mlp->expert_size, settings, "moe_intermediate_size", MAX_WIDTH, WIDTH_MULTIPLE, error) ||
+    if (!setting_read_multiple(&mlp->expert_size, settings, "moe_intermediate_size", MAX_WIDTH,
+                               WIDTH_MULTIPLE, error) ||
         !setting_read_count(&shared, settings, "n_shared_experts", MAX_WIDTH / mlp->expert_size, error)) {
         return false;
     }
@@ -100,9 +103,11 @@ bool moe_read_config(struct model_config *config, struct layer_config *layer, co
                      struct error *error) {
     const struct expert_names *names = config->family->experts;
     struct mlp_config *mlp = &layer->mlp;
-    return DENSE_MLP.read_config(config, layer, settings, error) && read_gating(&config->gating, settings, error) &&
+    return DENSE_MLP.read_config(config, layer, settings, error) &&
+           read_gating(&config->gating, settings, error) &&
            read_sizes(mlp, names->shared_norm_after, settings, error) &&
            read_choice(mlp, (int)(layer - config->layers), settings, error) &&
            (mlp->choice != CHOICE_BY_TOKEN || setting_get(settings, "num_hash_layers") ||
-            error_set(error, ERROR_SETUP, "mlp_layer_types has hash_moe, which %s does not", config->family->model_type));
+            error_set(error, ERROR_SETUP, "mlp_layer_types has hash_moe, which %s does not",
+                      config->family->model_type));
 }
