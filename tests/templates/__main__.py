@@ -12,7 +12,9 @@ from templates.reference import TOKEN, Template
 
 LEAST_SHARE = 0.9
 # From the best to the worst. A template has that of its worst case.
-VERDICTS = ["parsed", "refused", "masked by the grammar", "prompted wrongly", "misparsed"]
+LISTED = "parsed once a list of tools is put before them"
+FAULTS = ["masked by the grammar", "prompted wrongly", "misparsed"]
+VERDICTS = ["parsed", LISTED, "refused", *FAULTS]
 
 
 def judge(case, result):
@@ -35,11 +37,13 @@ def ask(tool, source, cases):
 
 def check(tool, source, cases):
     reply = ask(tool, source, cases)
-    if "out of the prompt" in reply["results"][0].get("error", ""):
+    needs_list = "out of the prompt" in reply["results"][0].get("error", "")
+    if needs_list:
         # It leaves the list of tools to the user, who then needs a template that has one.
         reply = ask(tool, "{{ tools | tojson if tools }}" + source, cases)
     judged = [(judge(*pair), *pair) for pair in zip(cases, reply["results"], strict=True)]
-    return *max(judged, key=lambda each: VERDICTS.index(each[0])), reply.get(cases[0].kind, "")
+    verdict, case, result = max(judged, key=lambda each: VERDICTS.index(each[0]))
+    return LISTED if needs_list and verdict == "parsed" else verdict, case, result, reply.get(case.kind, "")
 
 
 def measure(tool, name, source, verbose):
@@ -51,7 +55,7 @@ def measure(tool, name, source, verbose):
         if cases:
             verdict, case, result, form = check(tool, source, cases)
             outcomes[case.kind] = verdict, form
-            if verbose and verdict != "parsed":
+            if verbose and verdict not in ("parsed", LISTED):
                 result["prompt"] = result.get("prompt", "").partition("QUESTION")[2]
                 print(f"{name}: {verdict}\n  {case.written or case.prompts[0]!r}\n  {result}")
 
@@ -65,13 +69,16 @@ def report(kind, outcomes):
     names = defaultdict(list)
     for name, (verdict, _) in outcomes:
         names[verdict].append(name)
-    share = len(names["parsed"]) / max(len(outcomes), 1)
-    forms = Counter(form for _, (verdict, form) in outcomes if verdict == "parsed" and form)
-    print(f"{len(outcomes)} write {kind}, and {len(names['parsed'])} are parsed ({share:.1%}):")
+    count = len(names["parsed"]) + len(names[LISTED])
+    share = count / max(len(outcomes), 1)
+    forms = Counter(form for _, (verdict, form) in outcomes if verdict in ("parsed", LISTED) and form)
+    print(f"{len(outcomes)} write {kind}, and {count} are parsed ({share:.1%}):")
     print("  " + ", ".join(f"{form} {count}" for form, count in forms.most_common()))
     for verdict in VERDICTS[1:]:
         print(f"  {len(names[verdict])} {verdict}", *names[verdict])
-    return share >= LEAST_SHARE and not any(names[verdict] for verdict in VERDICTS[2:])
+    return share >= (1 if kind == "questions" else LEAST_SHARE) and not any(
+        names[verdict] for verdict in FAULTS
+    )
 
 
 def main():
