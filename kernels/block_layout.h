@@ -88,6 +88,21 @@ SHARED_FUNCTION int bit_field_read(struct bit_field field, const uint8_t *block,
     return block[place / 8] >> place % 8 & ((1 << field.bits) - 1);
 }
 
+#ifndef __cplusplus
+/* out [count] = neighbours in a field that exists. `count` is a power of two, and divides `first`. */
+static inline void bit_field_read_run(uint8_t *out, struct bit_field field, const uint8_t *block, int first,
+                                      int count) {
+    int together = field.span < count ? field.span : count;
+    for (int i = 0; i < count; i += together) {
+        unsigned place = bit_field_place(field, first + i);
+#pragma GCC unroll 1 /* or it is not vectorised */
+        for (int j = 0; j < together; j++) {
+            out[i + j] = block[place / 8 + j] >> place % 8 & ((1 << field.bits) - 1);
+        }
+    }
+}
+#endif
+
 SHARED_FUNCTION bool block_has_table(const struct block_layout *layout) {
     return layout->table[0] != 0;
 }

@@ -209,14 +209,7 @@ ALWAYS_INLINE void multiply_blocks(struct panel_work work, const struct weight_f
 /* A run's numbers of one field, from column `first` of a block, become one column of a plane. */
 ALWAYS_INLINE void pack_plane(char *plane, struct bit_field field, const uint8_t *block, int first) {
     uint8_t numbers[RUN_INPUTS];
-    int together = MIN(field.span, RUN_INPUTS);
-    for (int i = 0; i < RUN_INPUTS; i += together) {
-        unsigned place = bit_field_place(field, first + i);
-        VECTORISED
-        for (int j = 0; j < together; j++) {
-            numbers[i + j] = block[place / 8 + j] >> place % 8 & ((1 << field.bits) - 1);
-        }
-    }
+    bit_field_read_run(numbers, field, block, first, RUN_INPUTS);
     uint32_t steps[RUN_STEPS];
     memcpy(steps, numbers, sizeof steps);
     for (int line = 0; line < field.bits; line++) {
