@@ -293,13 +293,18 @@ static void read_block_run(float *out, const struct weight *matrix, const char *
     }
 }
 
-/* Defines PANEL_NAME, with kernels that are compiled for DTYPE_NAME. */
+/* Defines PANEL_NAME, with kernels that are compiled for DTYPE_NAME. One row has its own, which uses each
+ * step's codes at once, and so needs few registers. */
 #define PANEL_OF_BLOCKS(NAME)                                                                                \
     static void pack_##NAME(const struct weight *matrix, int panel) {                                        \
         pack_blocks(matrix, panel, &WEIGHT_FORMATS[DTYPE_##NAME]);                                           \
     }                                                                                                        \
     NEVER_INLINE void multiply_##NAME(const struct panel_work *work, int rows) {                             \
-        multiply_blocks(*work, &WEIGHT_FORMATS[DTYPE_##NAME], rows);                                         \
+        if (rows == 1) {                                                                                     \
+            multiply_blocks(*work, &WEIGHT_FORMATS[DTYPE_##NAME], 1);                                        \
+        } else {                                                                                             \
+            multiply_blocks(*work, &WEIGHT_FORMATS[DTYPE_##NAME], rows);                                     \
+        }                                                                                                    \
     }                                                                                                        \
     static const struct panel_format PANEL_##NAME = {.input_run_bytes = sizeof(struct block_run),            \
                                                      .tile_rows = MOST_TILE_ROWS,                            \
