@@ -10,7 +10,8 @@ static void check_tensors(const struct gguf_source *source, struct byte_range fi
     if (!gguf_tensors_read(&list, source, &error)) {
         harness_check_error(&error, ERROR_SETUP);
     }
-    for (const struct stored_tensor *tensor = list.tensors; tensor < list.tensors + list.count; tensor++) {
+    for (size_t i = 0; i < list.count; i++) {
+        const struct stored_tensor *tensor = &list.tensors[i];
         harness_check_text(tensor->name, strlen(tensor->name));
         size_t elements = 1;
         for (int axis = 0; axis < tensor->rank; axis++) {

@@ -9,6 +9,7 @@ import pytest
 from support import llama_cpp
 from support.checkpoints import change_config, change_tensors, random_tokens, save_tiny
 from support.families import FEATURES
+from support.families.mla import SCALED
 from support.families.shapes import LOCAL, YARN
 from support.logits import our_logits
 
@@ -31,10 +32,14 @@ CASES = {
     "qwen3": {},
     "qwen3_moe": {"norm_topk_prob": True},
     "gemma3_text-linear": {"query_pre_attn_scalar": 32, "sliding_window_pattern": 6, "num_hidden_layers": 6},
+    "gemma3_text-no-windows": {"query_pre_attn_scalar": 32, "sliding_window_pattern": 1, "layer_types": None},
     "phi3": {"rope_parameters": LONGROPE, "original_max_position_embeddings": 128},
     "deepseek_v2-lite": {},
     "deepseek_v3": {},
     "glm4_moe_lite": {},
+    "deepseek_v32": {},
+    "glm_moe_dsa": {},
+    "mistral4": {"rope_parameters": SCALED | {"original_max_position_embeddings": 16, "llama_4_scaling_beta": 0.1}},
     "qwen3_vl": {},
     "qwen3_vl_moe": {},
     "qwen3_5": {},
@@ -117,7 +122,9 @@ def convert(converter, folder):
                 for name, values in old.items()
             },
         )
-    kind = converter.get_model_class(converter.get_model_architecture(settings, converter.ModelType.TEXT))
+    name = converter.get_model_architecture(settings, converter.ModelType.TEXT)
+    # Mistral 4 is published only inside this wrapper.
+    kind = converter.get_model_class("Mistral3ForConditionalGeneration" if "Mistral4" in name else name)
     kind.no_mtp = True
     model = kind(folder, sys.modules["gguf"].LlamaFileType.ALL_F32, folder / "model.gguf", **own)
     model = getattr(model, "impl", model)

@@ -389,6 +389,19 @@ def test_tensors_are_checked_from_the_header_before_the_download(hub, resolver, 
         assert (resolver.folder(REPOSITORY, "--check") / WEIGHTS).read_bytes() == weights
 
 
+def test_a_tied_matrix_under_both_names_is_not_compared_before_it_has_come(hub, resolver, tiny):
+    tensors = load_file(tiny / WEIGHTS)
+    weights = save(tensors | {"lm_head.weight": tensors["model.embed_tokens.weight"].clone()})
+    config = json.loads((tiny / "config.json").read_text()) | {"tie_word_embeddings": True}
+    hub.push(SMALL_FILES | {"config.json": json.dumps(config).encode(), WEIGHTS: weights})
+    assert (resolver.folder(REPOSITORY, "--check") / WEIGHTS).read_bytes() == weights
+
+
+def test_a_gguf_file_may_have_any_name(resolver, tiny):
+    blob = write_gguf(tiny, resolver.home / "sha256-0123")
+    assert resolver.folder(str(blob)) == blob
+
+
 def test_one_quantization_of_gguf_is_downloaded_with_all_its_parts(hub, resolver, tiny, tmp_path):
     write_gguf(tiny, tmp_path / "tiny-Q4_K_M.gguf", split_max_tensors=20)
     parts = {f"Q4_K_M/{path.name}": path.read_bytes() for path in sorted(tmp_path.glob("*.gguf"))}

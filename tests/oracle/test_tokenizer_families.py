@@ -98,6 +98,9 @@ FAMILIES = {
     "tekken": ("mistral", lambda: whole(STYLES["nfc"], {}, amended=True)),
     "phi3": ("phi3", lambda: whole(llama2, LLAMA | {"add_bos_token": False})),
     "qwen3": ("qwen3", lambda: whole(qwen, ENDS, amended=True)),
+    "qwen3.5": ("qwen3_5", lambda: whole(qwen, ENDS | {"tokenizer_class": "Qwen2Tokenizer"}, amended=True)),
+    "ministral": ("mistral3", lambda: whole(STYLES["nfc"], LLAMA)),
+    "minimax": ("minimax_m2", lambda: whole(qwen, {"tokenizer_class": "GPT2Tokenizer"})),
     "gemma3": ("gemma3_text", lambda: whole(gemma, ENDS)),
     "deepseek": ("deepseek_v3", lambda: whole(deepseek, LLAMA | {"add_bos_token": True})),
     "gpt2": ("gpt2", lambda: in_two_files(byte_level, {"add_prefix_space": True, "add_eos_token": True})),
@@ -115,7 +118,7 @@ def load(folder, family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_ids_and_text_are_those_of_transformers(build, tmp_path, family):
     oracle = load(tmp_path, family)
-    texts = [*TEXTS, *random_texts(seed=1, count=200), f"<early><late> <think> a {USER}    b"]
+    texts = [*TEXTS, *random_texts(seed=1, count=200), f"<early><late> <think> a {USER}    b <|endoftext|> हिन्दी"]
     encoded = ask_tokenizer(build, tmp_path, ({"parts": [t], "add_special_tokens": True} for t in texts))
     for text, reply in zip(texts, encoded, strict=True):
         assert reply["ids"] == oracle.encode(text), ascii(text)

@@ -256,6 +256,16 @@ static bool is_gguf(const char *name) {
     return fnmatch("*.gguf", name, FNM_CASEFOLD) == 0;
 }
 
+/* Ollama's files are named for their hashes. */
+static bool starts_as_gguf(const char *path) {
+    struct mapped_file file;
+    struct error unused;
+    bool starts = mapped_file_open(&file, memory_copy_text(path), &unused) &&
+                  gguf_take_magic(&(struct cursor){file.bytes});
+    mapped_file_close(&file);
+    return starts;
+}
+
 /* Returns the path of a folder, or with a `quantization` that of a GGUF file. */
 static char *resolve_id(struct hub_request request, const char *quantization, struct error *error) {
     request.offline = request.offline || environment_is_offline();
@@ -280,7 +290,7 @@ static char *resolve_id(struct hub_request request, const char *quantization, st
 static char *resolve(const struct hub_request *request, struct error *error) {
     struct stat status;
     bool exists = stat(request->model, &status) == 0;
-    if (exists && (S_ISDIR(status.st_mode) || is_gguf(request->model))) {
+    if (exists && (S_ISDIR(status.st_mode) || is_gguf(request->model) || starts_as_gguf(request->model))) {
         return memory_copy_text(request->model);
     }
     if (exists) {

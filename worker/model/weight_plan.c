@@ -21,6 +21,7 @@ struct planner {
     struct naming naming;
     struct expert_layout experts;
     const char *head; /* its name, whether or not it has a mapping */
+    bool has_data;    /* false in a check before a download */
 };
 
 /* Frees `name`. */
@@ -198,7 +199,8 @@ static bool take_tied(const struct planner *planner, struct planned_weight *item
                      (struct linear_shape){mapping->modules[0].rows, mapping->columns}, error)) {
         return false;
     }
-    if (table && head && !are_copies(table, shards_take(plan->shards, head->name))) {
+    if (table && head && shards_take(plan->shards, head->name) && planner->has_data &&
+        !are_copies(table, head)) {
         return error_set(error, ERROR_SETUP,
                          "config.json ties %s to %s, but they differ; set tie_word_embeddings to false",
                          head->name, table->name);
@@ -347,7 +349,7 @@ bool weight_plan_make(struct weight_plan *plan, struct weights *weights,
         adapters_pass_over(plan->adapters, HEAD);
     }
     plan->embedding_deltas = &weights->embedding_deltas;
-    struct planner planner = {plan, config};
+    struct planner planner = {plan, config, .has_data = !source->starts};
     find_names(&planner);
     if (!expert_tensors_prepare(&planner.experts, plan->shards, config, planner.naming.prefix, error) ||
         !weight_mappings_visit(weights, config, &planner.naming, plan_mapping, &planner, error) ||

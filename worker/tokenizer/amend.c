@@ -41,6 +41,31 @@ static void rebuild_llama(json_t *settings, json_t *config) {
     json_object_set_new(json_object_get(settings, "model"), "byte_fallback", json_true());
 }
 
+static bool is_qwen(const struct tokenizer_config *tokenizer_config) {
+    return tokenizer_config->class == CLASS_QWEN2 || tokenizer_config->class == CLASS_QWEN3_5;
+}
+
+/* How the byte-level classes split words. GPT-2's way is ByteLevel's own. */
+static const char *const WORDS[CLASS_COUNT] = {
+    [CLASS_QWEN2] = QWEN2_WORDS, [CLASS_QWEN3_5] = QWEN3_5_WORDS, [CLASS_TIKTOKEN] = KIMI_WORDS};
+
+static void rebuild_byte_level(json_t *settings, const struct tokenizer_config *tokenizer_config) {
+    const char *words = WORDS[tokenizer_config->class];
+    bool prefix = json_is_true(json_object_get(tokenizer_config->config, "add_prefix_space"));
+    json_t *steps =
+        json_pack("{ss, sb, sb}", "type", "ByteLevel", "add_prefix_space", prefix, "use_regex", !words);
+    if (words) {
+        json_t *split = json_pack("{ss, s{ss}, ss, sb}", "type", "Split", "pattern", "Regex", words,
+                                  "behavior", "Isolated", "invert", false);
+        steps = json_pack("{ss, s[oo]}", "type", "Sequence", "pretokenizers", split, steps);
+    }
+    if (is_qwen(tokenizer_config)) {
+        json_object_set_new(settings, "normalizer", component("NFC"));
+    }
+    json_object_set_new(settings, "pre_tokenizer", steps);
+    json_object_set_new(settings, "decoder", component("ByteLevel"));
+}
+
 /* transformers rebuilds the other classes too. For their own families that changes nothing, and a model that
  * only borrows a class, as SmolLM2 does GPT-2's, was trained on what its file says. */
 void amend_pipeline(json_t *settings, const struct tokenizer_config *tokenizer_config) {
@@ -48,30 +73,20 @@ void amend_pipeline(json_t *settings, const struct tokenizer_config *tokenizer_c
         !has_byte_level(json_object_get(settings, "pre_tokenizer"))) {
         rebuild_llama(settings, tokenizer_config->config);
     }
+    /* Qwen3.5's checkpoints name Qwen2's class, so those that were saved again may have Qwen2's words. */
+    if (tokenizer_config->class == CLASS_QWEN3_5) {
+        rebuild_byte_level(settings, tokenizer_config);
+    }
 }
 
 bool amend_supply_pipeline(json_t *settings, const struct tokenizer_config *tokenizer_config,
                            struct error *error) {
-    enum tokenizer_class class = tokenizer_config->class;
-    if (class != CLASS_GPT2 && class != CLASS_QWEN2 && class != CLASS_TIKTOKEN) {
+    if (tokenizer_config->class != CLASS_GPT2 && !WORDS[tokenizer_config->class]) {
         return error_set(error, ERROR_SETUP,
                          "without tokenizer.json, tokenizer_class must be GPT2Tokenizer or Qwen2Tokenizer, "
                          "or Kimi's TikTokenTokenizer");
     }
-    bool prefix = json_is_true(json_object_get(tokenizer_config->config, "add_prefix_space"));
-    json_t *steps = json_pack("{ss, sb, sb}", "type", "ByteLevel", "add_prefix_space", prefix, "use_regex",
-                              class == CLASS_GPT2);
-    if (class != CLASS_GPT2) {
-        json_t *split = json_pack("{ss, s{ss}, ss, sb}", "type", "Split", "pattern", "Regex",
-                                  class == CLASS_QWEN2 ? QWEN2_WORDS : KIMI_WORDS, "behavior", "Isolated",
-                                  "invert", false);
-        steps = json_pack("{ss, s[oo]}", "type", "Sequence", "pretokenizers", split, steps);
-    }
-    if (class == CLASS_QWEN2) {
-        json_object_set_new(settings, "normalizer", component("NFC"));
-    }
-    json_object_set_new(settings, "pre_tokenizer", steps);
-    json_object_set_new(settings, "decoder", component("ByteLevel"));
+    rebuild_byte_level(settings, tokenizer_config);
     return true;
 }
 
@@ -246,7 +261,7 @@ bool amend_added_tokens(json_t *settings, const struct tokenizer_config *tokeniz
         json_object_set_new(settings, "added_tokens", json_array());
     }
     struct token_list token_list = {json_object_get(settings, "added_tokens"), .vocabulary = vocabulary,
-                                    .resets_flags = tokenizer_config->class == CLASS_QWEN2};
+                                    .resets_flags = is_qwen(tokenizer_config)};
     if (!json_is_array(token_list.tokens)) {
         return error_set(error, ERROR_SETUP, "\"added_tokens\" must be a list");
     }

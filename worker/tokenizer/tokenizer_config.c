@@ -10,6 +10,9 @@ enum {
 };
 
 #define END_OF_TEXT "<|endoftext|>"
+/* clang-format off */
+#define QWEN_TOKENS {"eos_token", END_OF_TEXT}, {"unk_token", END_OF_TEXT}, {"pad_token", END_OF_TEXT}
+/* clang-format on */
 
 static const struct {
     const char *pattern;
@@ -26,8 +29,8 @@ static const struct {
                     {{"bos_token", END_OF_TEXT}, {"eos_token", END_OF_TEXT}, {"unk_token", END_OF_TEXT}}},
     [CLASS_LLAMA] = {"LlamaTokenizer*",
                      {{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}}},
-    [CLASS_QWEN2] = {"Qwen2Tokenizer*",
-                     {{"eos_token", END_OF_TEXT}, {"unk_token", END_OF_TEXT}, {"pad_token", END_OF_TEXT}}},
+    [CLASS_QWEN2] = {"Qwen2Tokenizer*", {QWEN_TOKENS}},
+    [CLASS_QWEN3_5] = {"Qwen3_5Tokenizer*", {QWEN_TOKENS}},
     [CLASS_TIKTOKEN] = {"TikTokenTokenizer"},
 };
 
@@ -36,9 +39,24 @@ static const struct {
     enum tokenizer_class class;
     bool overrules; /* the class that the checkpoint names */
 } MODEL_TYPES[] = {
-    {"gemma3*", CLASS_GEMMA},       {"gpt2", CLASS_GPT2},        {"opt", CLASS_GPT2},
-    {"qwen2", CLASS_QWEN2, true},   {"qwen3*", CLASS_QWEN2},     {"mistral", CLASS_PLAIN, true},
-    {"mixtral", CLASS_PLAIN, true}, {"phi3", CLASS_PLAIN, true},
+    {"gemma3*", CLASS_GEMMA},
+    {"gpt2", CLASS_GPT2},
+    {"opt", CLASS_GPT2},
+    {"qwen2", CLASS_QWEN2, true},
+    {"qwen3_5", CLASS_QWEN3_5, true},
+    {"qwen3_5_moe*", CLASS_QWEN3_5, true},
+    {"qwen4_exp", CLASS_QWEN3_5, true},
+    {"qwen3_5_text", CLASS_QWEN3_5},
+    {"qwen4*", CLASS_QWEN3_5},
+    {"qwen3*", CLASS_QWEN2},
+    {"mistral", CLASS_PLAIN, true},
+    {"mistral3", CLASS_PLAIN, true},
+    {"ministral3", CLASS_PLAIN, true},
+    {"mixtral", CLASS_PLAIN, true},
+    {"phi3", CLASS_PLAIN, true},
+    {"minimax_m2", CLASS_PLAIN, true},
+    {"granite*", CLASS_PLAIN, true},
+    {"olmo3", CLASS_PLAIN, true},
 };
 
 static bool matches(const char *pattern, const char *text) {

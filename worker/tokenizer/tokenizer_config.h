@@ -10,7 +10,9 @@ enum tokenizer_class {
     CLASS_GPT2,
     CLASS_LLAMA,
     CLASS_QWEN2,
+    CLASS_QWEN3_5,
     CLASS_TIKTOKEN, /* Kimi's own */
+    CLASS_COUNT
 };
 
 struct tokenizer_config {

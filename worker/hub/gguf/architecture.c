@@ -39,6 +39,13 @@ static const struct gguf_key COMMON_KEYS[] = {
     {0},
 };
 
+static const struct gguf_key LLAMA_KEYS[] = {
+    {"rope.scaling.yarn_log_multiplier", "rope_scaling.mscale_all_dim"},
+    {"expert_count"}, /* some dense models have these, as 0 */
+    {"expert_used_count"},
+    {0},
+};
+
 static const struct gguf_key WINDOW_KEYS[] = {
     {"attention.sliding_window", "sliding_window"},
     {"attention.sliding_window_pattern"},
@@ -134,6 +141,13 @@ static const struct gguf_key DEEPSEEK_KEYS[] = {
     {"attention.value_length_mla"},
     {"rope.scaling.yarn_log_multiplier"},
     {"expert_count", "n_routed_experts"},
+    {0},
+};
+
+static const struct gguf_key INDEXER_KEYS[] = {
+    {"attention.indexer.head_count", "index_n_heads"},
+    {"attention.indexer.key_length", "index_head_dim"},
+    {"attention.indexer.top_k", "index_topk"},
     {0},
 };
 
@@ -300,6 +314,10 @@ static const struct gguf_name MLA_NAMES[] = {
     {"attn_kv_b", "self_attn.kv_b_proj"},
     {"attn_k_b", "self_attn.kv_b_proj", GGUF_KEY_HEADS},
     {"attn_v_b", .change = GGUF_DROPPED},
+    {"indexer.attn_q_b", "self_attn.indexer.wq_b"},
+    {"indexer.attn_k", "self_attn.indexer.wk"},
+    {"indexer.k_norm", "self_attn.indexer.k_norm"},
+    {"indexer.proj", "self_attn.indexer.weights_proj"},
     {0},
 };
 
@@ -310,6 +328,8 @@ static const struct gguf_name MLA_NAMES[] = {
         LAYER_TYPES({"ssm_a", "linear_attention"}, {"attn_q.weight", "full_attention"}),                     \
         .derive = gguf_derive_deltanet
 #define TILED_HEADS "{\"linear_value_heads_tiled\": true}"
+#define YARN_GAIN "{\"rope_scaling\": {\"mscale\": 1}}"
+#define MLA_SETTINGS "\"q_lora_rank\": null, \"norm_topk_prob\": false, \"n_group\": 1, \"topk_group\": 1"
 #define NEMOTRON                                                                                             \
     {NEMOTRON_KEYS, MOE_KEYS}, {NEMOTRON_NAMES},                                                             \
         LAYER_TYPES({"ssm_a", "mamba"}, {"attn_q.weight", "attention"}, {"ffn_gate_inp.weight", "moe"},      \
@@ -330,14 +350,13 @@ static const struct gguf_architecture ARCHITECTURES[] = {
      {LOCAL_EXPERT_KEYS, MOE_KEYS},
      {INTERLEAVED_NAMES, MIXTRAL_NAMES},
      .has_experts = true},
-    {"llama", "llama", {0}, {INTERLEAVED_NAMES}},
+    {"llama", "llama", {LLAMA_KEYS}, {INTERLEAVED_NAMES}, .settings = YARN_GAIN},
     {"smollm3", "smollm3", {0}, {INTERLEAVED_NAMES}},
     {"mistral3",
      "ministral3",
-     {KEYS({"rope.scaling.yarn_log_multiplier"},
-           {"attention.temperature_scale", "rope_scaling.llama_4_scaling_beta"})},
+     {KEYS({"attention.temperature_scale", "rope_scaling.llama_4_scaling_beta"}), LLAMA_KEYS},
      {INTERLEAVED_NAMES},
-     .derive = gguf_derive_ministral},
+     .settings = YARN_GAIN},
     {"qwen2", "qwen2"},
     {"qwen3", "qwen3"},
     {"qwen3vl", "qwen3"},
@@ -366,8 +385,26 @@ static const struct gguf_architecture ARCHITECTURES[] = {
      "deepseek_v3",
      {DEEPSEEK_KEYS, MOE_KEYS},
      {MLA_NAMES, MOE_NAMES},
-     .settings = "{\"q_lora_rank\": null, \"norm_topk_prob\": false, \"n_group\": 1, \"topk_group\": 1}",
+     .settings = "{" MLA_SETTINGS "}",
      .derive = gguf_derive_deepseek},
+    {"deepseek32",
+     "deepseek_v32",
+     {INDEXER_KEYS, DEEPSEEK_KEYS, MOE_KEYS},
+     {MLA_NAMES, MOE_NAMES},
+     .settings = "{" MLA_SETTINGS "}",
+     .derive = gguf_derive_mla},
+    {"glm-dsa",
+     "glm_moe_dsa",
+     {KEYS({"attention.indexer.types"}), INDEXER_KEYS, DEEPSEEK_KEYS, MOE_KEYS},
+     {MLA_NAMES, MOE_NAMES},
+     .settings = "{" MLA_SETTINGS "}",
+     .derive = gguf_derive_glm5},
+    {"mistral4",
+     "mistral4",
+     {DEEPSEEK_KEYS, MOE_KEYS},
+     {MLA_NAMES, MOE_NAMES},
+     .settings = "{" MLA_SETTINGS ", \"rope_scaling\": {\"llama_4_scaling_beta\": 0.1}}",
+     .derive = gguf_derive_mla},
     {"minimax-m2", "minimax_m2", {LOCAL_EXPERT_KEYS, MOE_KEYS}, {MIXTRAL_NAMES}},
     {"muse-glimmer",
      "muse_glimmer_text",
@@ -412,7 +449,7 @@ const struct gguf_architecture *gguf_architecture_find(const struct gguf_header 
             return &ARCHITECTURES[i];
         }
     }
-    error_set(error, ERROR_SETUP, "the architecture \"%.40s\" is not supported in GGUF; see docs/models.md",
+    error_set(error, ERROR_SETUP, "the architecture \"%.40s\" is not supported in GGUF; see docs/gguf.md",
               name ? name : "");
     return NULL;
 }

@@ -15,6 +15,7 @@ enum {
     GGML_BF16 = 30,
     SIGMOID_GATING = 2,
     GEMMA3_27B_LAYERS = 62,
+    GLM_5_2_CONTEXT = 1 << 20,
 };
 
 /* Sizes are checked when the config is read. Until then, this keeps arithmetic on them safe. */
@@ -142,9 +143,9 @@ static void add_layer_types(json_t *config, const struct gguf_layer_type *kinds,
 
 /* What only the tensors tell. */
 static void add_implied(json_t *config, const struct gguf_header *header) {
-    for (const struct gguf_tensor *tensor = header->tensors; tensor < header->tensors + header->tensor_count;
-         tensor++) {
-        if (tensor->type != GGML_F32 && tensor->type != GGML_F16 && tensor->type != GGML_BF16) {
+    for (size_t i = 0; i < header->tensor_count; i++) {
+        uint32_t type = header->tensors[i].type;
+        if (type != GGML_F32 && type != GGML_F16 && type != GGML_BF16) {
             json_object_set_new(config, "quantization_config", json_pack("{ss}", "quant_method", "gguf"));
             break;
         }
@@ -201,23 +202,8 @@ static void set_head_size(json_t *config, const char *setting, const json_t *key
     set_size(config, setting, size_at(keys, "ssm.inner_size") / MAX(size_at(keys, "ssm.time_step_rank"), 1));
 }
 
-/* The converter keeps only one of YaRN's two gains. They are equal in every published model. */
-static void set_yarn_gain(json_t *config, double gain) {
-    json_t *scaling = json_object_get(config, SCALING);
-    json_object_set_new(scaling, "mscale", gguf_float_to_json((float)gain));
-    json_object_set_new(scaling, "mscale_all_dim", gguf_float_to_json((float)gain));
-}
-
-void gguf_derive_ministral(json_t *config, json_t *keys, const struct gguf_header *header) {
+void gguf_derive_mla(json_t *config, json_t *keys, const struct gguf_header *header) {
     (void)header;
-    json_t *gain = json_object_get(keys, "rope.scaling.yarn_log_multiplier");
-    set_yarn_gain(config, json_number_value(gain));
-    if (!gain) {
-        json_object_update_new(config, json_pack("{ss, sn}", "model_type", "mistral", "sliding_window"));
-    }
-}
-
-void gguf_derive_deepseek(json_t *config, json_t *keys, const struct gguf_header *header) {
     bool is_cut = json_object_get(keys, "attention.key_length_mla");
     int rope_size = size_at(keys, "rope.dimension_count");
     set_size(config, "qk_rope_head_dim", rope_size);
@@ -228,11 +214,44 @@ void gguf_derive_deepseek(json_t *config, json_t *keys, const struct gguf_header
     set_size(config, "num_key_value_heads", size_at(config, "num_attention_heads"));
     json_object_del(config, "head_dim");
     json_object_del(config, "partial_rotary_factor");
-    set_yarn_gain(config, 10 * json_number_value(json_object_get(keys, "rope.scaling.yarn_log_multiplier")));
+    /* The converter keeps a tenth of one of YaRN's two gains. They are equal in every published model. */
+    double gain = 10 * json_number_value(json_object_get(keys, "rope.scaling.yarn_log_multiplier"));
+    json_t *scaling = json_object_get(config, SCALING);
+    json_object_set_new(scaling, "mscale", gguf_float_to_json((float)gain));
+    json_object_set_new(scaling, "mscale_all_dim", gguf_float_to_json((float)gain));
+}
+
+void gguf_derive_deepseek(json_t *config, json_t *keys, const struct gguf_header *header) {
+    gguf_derive_mla(config, keys, header);
     /* GLM-4.7-Flash names no gating function, but has the bias that goes with the sigmoid. */
     if (size_at(keys, "expert_gating_func") != SIGMOID_GATING &&
         !find_in_layer(header, size_at(keys, "leading_dense_block_count"), "exp_probs_b.bias")) {
         json_object_set_new(config, "model_type", json_string("deepseek_v2"));
+    }
+}
+
+void gguf_derive_glm5(json_t *config, json_t *keys, const struct gguf_header *header) {
+    gguf_derive_mla(config, keys, header);
+    const json_t *are_full = json_object_get(keys, "attention.indexer.types");
+    if (are_full) {
+        json_t *types = json_array();
+        for (size_t i = 0; i < json_array_size(are_full); i++) {
+            json_array_append_new(types,
+                                  json_string(json_is_true(json_array_get(are_full, i)) ? "full" : "shared"));
+        }
+        json_object_set_new(config, "indexer_types", types);
+    } else if (size_at(keys, "context_length") >= GLM_5_2_CONTEXT) {
+        /* The first files of GLM-5.2 do not say that its layers share indexers. */
+        json_object_update_new(config,
+                               json_pack("{si, si}", "index_topk_freq", 4, "index_skip_topk_offset", 3));
+    }
+}
+
+/* For families that have windows by default. */
+static void drop_absent_window(json_t *config, json_t *keys, const struct gguf_header *header) {
+    if (size_at(keys, "attention.sliding_window") == 0) {
+        set_size(keys, "attention.sliding_window_pattern", 1);
+        add_layer_types(config, NULL, keys, header);
     }
 }
 
@@ -242,7 +261,7 @@ void gguf_derive_deltanet(json_t *config, json_t *keys, const struct gguf_header
 }
 
 void gguf_derive_gemma3(json_t *config, json_t *keys, const struct gguf_header *header) {
-    (void)header;
+    drop_absent_window(config, keys, header);
     /* The file does not have the scale of attention, in which the largest model differs. */
     int shared_out = size_at(config, "hidden_size") / MAX(size_at(config, "num_attention_heads"), 1);
     set_size(config, "query_pre_attn_scalar",
@@ -331,10 +350,7 @@ void gguf_derive_olmo(json_t *config, json_t *keys, const struct gguf_header *he
     json_object_set_new(config, "rope_parameters",
                         json_pack("{s{sO*}}", "sliding_attention", "rope_theta",
                                   theta ? theta : json_object_get(keys, "rope.freq_base")));
-    if (size_at(keys, "attention.sliding_window") == 0) {
-        set_size(keys, "attention.sliding_window_pattern", 1);
-        add_layer_types(config, NULL, keys, header);
-    }
+    drop_absent_window(config, keys, header);
 }
 
 void gguf_derive_phi3(json_t *config, json_t *keys, const struct gguf_header *header) {

@@ -13,5 +13,5 @@ json_t *gguf_config_make(const struct gguf_architecture *architecture, const str
 typedef void gguf_deriver(json_t *config, json_t *keys, const struct gguf_header *header);
 
 gguf_deriver gguf_derive_deepseek, gguf_derive_deltanet, gguf_derive_gemma3, gguf_derive_gemma4,
-    gguf_derive_glm4, gguf_derive_granite, gguf_derive_ministral, gguf_derive_muse, gguf_derive_nemotron,
-    gguf_derive_olmo, gguf_derive_phi3;
+    gguf_derive_glm4, gguf_derive_glm5, gguf_derive_granite, gguf_derive_mla, gguf_derive_muse,
+    gguf_derive_nemotron, gguf_derive_olmo, gguf_derive_phi3;

@@ -43,8 +43,8 @@ static const struct pipeline PIPELINES[] = {
      {LLAMA3_WORDS},
      true,
      .adds_start = true},
-    {"gpt2", {"glm4", "glm5"}, {LLAMA3_WORDS}, true},
-    {"gpt2", {"dbrx", "smaug-bpe", "chatglm-bpe"}, {LLAMA3_WORDS}},
+    {"gpt2", {"glm4", "glm5", "smaug-bpe"}, {LLAMA3_WORDS}, true},
+    {"gpt2", {"dbrx", "chatglm-bpe"}, {LLAMA3_WORDS}},
     {"gpt2", {"qwen2", "deepseek-r1-qwen"}, {QWEN2_WORDS}, .composes = true},
     {"gpt2", {"qwen35"}, {QWEN3_5_WORDS}, .composes = true},
     {"gpt2", {"gpt-4o", "llama4"}, {GPT4O_WORDS}, true},
@@ -56,7 +56,8 @@ static const struct pipeline PIPELINES[] = {
      {"\\p{N}{1,3}", "[\\x{4e00}-\\x{9fa5}\\x{3040}-\\x{30ff}]+", DEEPSEEK_V3_WORDS}},
 };
 
-/* A file names one or two end tokens, where the checkpoint had more. Its readers are left to know these. */
+/* A file names one or two end tokens, where the checkpoint had more. Its readers are left to know these,
+ * whatever their types: the first files of Gemma 4 have <eos> as a normal token. */
 static const char *const END_TOKENS[] = {
     "<|endoftext|>", "<|end_of_text|>", "<|im_end|>", "<|eot_id|>", "<|eom_id|>",       "<end_of_turn>",
     "<eos>",         "<turn|>",         "<|return|>", "<|call|>",   "<|tool_response>", "[EOS]",
@@ -118,7 +119,7 @@ static struct token *read_tokens(const struct gguf_header *header) {
     for (size_t id = 0; id < header->lists[GGUF_TOKENS].count; id++) {
         tokens[id].text = gguf_take_string(&texts);
         tokens[id].type = (enum token_type)cursor_number(&types, sizeof(int32_t));
-        tokens[id].score = gguf_take_float(&scores);
+        tokens[id].score = scores.rest.size > 0 ? gguf_take_float(&scores) : 0;
     }
     return tokens;
 }
@@ -340,10 +341,9 @@ json_t *gguf_tokenizer_config(const struct gguf_header *header) {
     struct token *tokens = read_tokens(header);
     for (size_t i = 0; i < COUNT_OF(NAMED); i++) {
         int id = token_of(header, NAMED[i][0]);
-        if (id >= 0) {
-            json_object_set_new(config, NAMED[i][1],
-                                json_stringn(tokens[id].text.data, tokens[id].text.size));
-        }
+        /* A null keeps a tokenizer class from adding a token of its own. */
+        json_object_set_new(config, NAMED[i][1],
+                            id < 0 ? json_null() : json_stringn(tokens[id].text.data, tokens[id].text.size));
     }
     free(tokens);
     return config;
@@ -367,9 +367,7 @@ json_t *gguf_generation_config(const struct gguf_header *header) {
     json_t *ends = json_array();
     struct token *tokens = read_tokens(header);
     for (int id = 0; id < (int)header->lists[GGUF_TOKENS].count; id++) {
-        bool is_marker = tokens[id].type == TOKEN_CONTROL || tokens[id].type == TOKEN_USER_DEFINED;
-        if (id == named[0] || id == named[1] || id == named[2] ||
-            (is_marker && ends_answers(header, &tokens[id]))) {
+        if (id == named[0] || id == named[1] || id == named[2] || ends_answers(header, &tokens[id])) {
             json_array_append_new(ends, json_integer(id));
         }
     }

@@ -181,7 +181,7 @@ static bool place_tensors(struct gguf_header *header, struct byte_range file, si
 }
 
 static bool read_header(struct gguf_header *header, struct cursor *cursor, struct error *error) {
-    if (!byte_range_is(cursor_take(cursor, strlen("GGUF")), "GGUF")) {
+    if (!gguf_take_magic(cursor)) {
         return error_set(error, ERROR_SETUP, "it is not a GGUF file" FETCH_AGAIN);
     }
     uint64_t version = cursor_number(cursor, sizeof(uint32_t));

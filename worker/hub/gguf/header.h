@@ -74,6 +74,10 @@ void gguf_header_free(struct gguf_header *header);
 /* NULL if there is none. */
 const struct gguf_tensor *gguf_header_find(const struct gguf_header *header, const char *name);
 
+static inline bool gguf_take_magic(struct cursor *cursor) {
+    return byte_range_is(cursor_take(cursor, strlen("GGUF")), "GGUF");
+}
+
 static inline struct byte_range gguf_take_string(struct cursor *cursor) {
     return cursor_take(cursor, cursor_number(cursor, sizeof(uint64_t)));
 }

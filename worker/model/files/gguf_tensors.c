@@ -135,7 +135,9 @@ static bool restore_row_order(struct stored_tensor *tensor, const struct gguf_so
         size_t restored = row - in_head + in_head / 2 + in_head % 2 * (head_size / 2);
         memcpy(copy + restored * row_bytes, tensor->data + row * row_bytes, row_bytes);
     }
-    stored_release(tensor);
+    if (source->files) {
+        stored_release(tensor);
+    }
     tensor->data = tensor->copy = copy;
     return true;
 }

@@ -2,8 +2,8 @@
 
 #include <ctype.h>
 #include <string.h>
-#include <sys/stat.h>
 
+#include "base/file.h"
 #include "base/memory.h"
 #include "protocol/field_values.h"
 #include "protocol/json_tree.h"
@@ -315,13 +315,12 @@ json_t *translate_prediction(const ProtobufCMessage *options, struct error *erro
 /* LocalAI gives the name from its configuration, and also that name inside its own folder of models. */
 static bool resolve_model(json_t *values, const Backend__ModelOptions *options, struct error *error) {
     json_t *file = text_json(&options->modelfile);
-    struct stat status;
     bool named = json_object_get(values, "model");
-    if (named && file && stat(json_string_value(file), &status) == 0 && S_ISDIR(status.st_mode)) {
+    if (named && file && file_exists(json_string_value(file))) {
         json_object_set(values, "model", file);
     }
     json_decref(file);
-    return named || error_set(error, ERROR_INVALID_REQUEST, "give Model: a folder or a hub id");
+    return named || error_set(error, ERROR_INVALID_REQUEST, "give Model: a folder, a GGUF file or a hub id");
 }
 
 static void name_adapter(json_t *values) {
