@@ -16,7 +16,7 @@ def path(model_dir, tmp_path_factory):
 def test_a_chat_has_the_files_template_and_end_token(stack, path):
     name = "owner/smol-GGUF:Q8_0"
     stack.start_worker(model=path, served_model_name=name)
-    (stream,) = stack.client.run_all([chat("What is the capital of France?", 40, model=name)])
+    (stream,) = stack.client.run_all([chat("Capital of France?", 40, model=name)])
     assert "Paris" in stream.text
     assert stream.last["finish_reason"] == "stop"
 

@@ -39,7 +39,9 @@ CASES = {
     "glm4_moe_lite": {},
     "deepseek_v32": {},
     "glm_moe_dsa": {},
-    "mistral4": {"rope_parameters": SCALED | {"original_max_position_embeddings": 16, "llama_4_scaling_beta": 0.1}},
+    "mistral4": {
+        "rope_parameters": SCALED | {"original_max_position_embeddings": 16, "llama_4_scaling_beta": 0.1}
+    },
     "qwen3_vl": {},
     "qwen3_vl_moe": {},
     "qwen3_5": {},

@@ -118,7 +118,11 @@ def load(folder, family):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_ids_and_text_are_those_of_transformers(build, tmp_path, family):
     oracle = load(tmp_path, family)
-    texts = [*TEXTS, *random_texts(seed=1, count=200), f"<early><late> <think> a {USER}    b <|endoftext|> हिन्दी"]
+    texts = [
+        *TEXTS,
+        *random_texts(seed=1, count=200),
+        f"<early><late> <think> a {USER}    b <|endoftext|> हिन्दी",
+    ]
     encoded = ask_tokenizer(build, tmp_path, ({"parts": [t], "add_special_tokens": True} for t in texts))
     for text, reply in zip(texts, encoded, strict=True):
         assert reply["ids"] == oracle.encode(text), ascii(text)
