@@ -5,6 +5,11 @@
 #include "kernels/cpu/ops/entries.h"
 #include "kernels/cpu/ops/paged_attention.h"
 
+enum {
+    ITEM_TILES = 3, /* the most query tiles that share a gather: enough for DeepSeek's 128 heads */
+    QUAD = 4        /* positions that are copied as one, if runs are as long */
+};
+
 /* One of the two layers that a list names. */
 struct key_source {
     const struct pool_layer *layer; /* or NULL */
@@ -30,8 +35,9 @@ struct listed_keys {
 /* `bytes` are a pair's, and always a constant. */
 ALWAYS_INLINE void gather_keys(char *restrict page, const char *const *pages, const int *slots, int size,
                                size_t bytes) {
-    for (int slot = 0; slot < PAGE_POSITIONS; slot++) {
-        for (int pair = 0; pair < size / 2; pair++) {
+    for (int pair = 0; pair < size / 2; pair++) {
+        UNROLLED
+        for (int slot = 0; slot < PAGE_POSITIONS; slot++) {
             memcpy(page + (pair * PAGE_POSITIONS + slot) * bytes,
                    pages[slot] + (pair * PAGE_POSITIONS + slots[slot]) * bytes, bytes);
         }
@@ -60,6 +66,40 @@ ALWAYS_INLINE void gather_values(char *restrict page, const char *const *pages, 
     }
 }
 
+/* Both of the above, where slots come in aligned fours. */
+ALWAYS_INLINE void gather_quads(char *restrict page, size_t to_values, const struct pool_layer *layer,
+                                const char *const *pages, const int *slots, size_t bytes) {
+    size_t size = layer->shape.head_size;
+    size_t step_bytes = LANES * bytes;
+    for (size_t first = 0; first < size / 2 * step_bytes; first += step_bytes) {
+        UNROLLED
+        for (int slot = 0; slot < PAGE_POSITIONS; slot += QUAD) {
+            memcpy(page + first + slot * bytes, pages[slot] + first + (slots[slot] & -QUAD) * bytes,
+                   QUAD * bytes);
+        }
+    }
+    for (size_t first = 0; first < to_values; first += PAGE_STEPS * step_bytes) {
+        UNROLLED
+        for (int slot = 0; slot < PAGE_POSITIONS; slot += QUAD) {
+            memcpy(page + to_values + first + slot / 2 * step_bytes,
+                   pages[slot] + values_offset(layer) + first + (slots[slot] & -QUAD) / 2 * step_bytes,
+                   QUAD / 2 * step_bytes);
+        }
+    }
+}
+
+ALWAYS_INLINE void gather_page(char *page, size_t to_values, const struct listed_keys *listed,
+                               const char *const *pages, const int *slots, size_t bytes) {
+    const struct pool_layer *layer = listed->keys.layer;
+    int size = layer->shape.head_size;
+    if (listed->list.run % QUAD == 0) {
+        gather_quads(page, to_values, layer, pages, slots, bytes);
+    } else {
+        gather_keys(page, pages, slots, size, bytes);
+        gather_values(page + to_values, pages, slots, to_values > 0 ? size : 0, values_offset(layer), bytes);
+    }
+}
+
 /* Returns a page of the keys from place `first` on: the pool's own if it has just those, or else `copy`. Its
  * values are `*to_values` further. */
 static const char *gather_positions(char *copy, size_t *to_values, const struct listed_keys *listed,
@@ -74,19 +114,15 @@ static const char *gather_positions(char *copy, size_t *to_values, const struct 
         slots[slot] = position % PAGE_POSITIONS;
         is_in_place &= first + slot >= listed->list.end || (pages[slot] == pages[0] && slots[slot] == slot);
     }
-    int size = layer->shape.head_size;
-    int value_size = (layer->page_kinds - 1) * size;
     *to_values = is_in_place ? (layer->page_kinds - 1) * values_offset(layer)
                              : (size_t)(layer->page_kinds - 1) * layer->head_bytes * PAGE_POSITIONS;
     if (is_in_place) {
         return pages[0];
     }
     if (layer->shape.fp8) {
-        gather_keys(copy, pages, slots, size, pair_bytes(true));
-        gather_values(copy + *to_values, pages, slots, value_size, values_offset(layer), pair_bytes(true));
+        gather_page(copy, *to_values, listed, pages, slots, pair_bytes(true));
     } else {
-        gather_keys(copy, pages, slots, size, pair_bytes(false));
-        gather_values(copy + *to_values, pages, slots, value_size, values_offset(layer), pair_bytes(false));
+        gather_page(copy, *to_values, listed, pages, slots, pair_bytes(false));
     }
     return copy;
 }
@@ -102,8 +138,9 @@ static const char *gather_entries(char *copy, const struct listed_keys *listed, 
     return copy;
 }
 
-NEVER_INLINE void attend_listed_split(struct query_tile *tile, const struct listed_keys *listed, int first) {
-    const struct kv_shape *shape = &tile->layer->shape;
+NEVER_INLINE void attend_listed_split(struct query_tile *tiles, int tile_count,
+                                      const struct listed_keys *listed, int first) {
+    const struct kv_shape *shape = &tiles->layer->shape;
     int pages = divide_up(MIN(listed->list.end - first, SPLIT_POSITIONS), PAGE_POSITIONS);
     _Alignas(LINE_BYTES) char copies[sizeof(uint16_t) * 2 * MAX_KEY_SIZE * SPLIT_POSITIONS];
     const void *halves[2 * SPLIT_HALVES];
@@ -119,7 +156,9 @@ NEVER_INLINE void attend_listed_split(struct query_tile *tile, const struct list
     for (int i = 2 * pages; i < 2 * SPLIT_HALVES; i++) {
         halves[i] = halves[0];
     }
-    attend_halves(tile, (struct run){0, tile->count, first}, halves, pages, first);
+    for (struct query_tile *tile = tiles; tile < tiles + tile_count; tile++) {
+        attend_halves(tile, (struct run){0, tile->count, first}, halves, pages, first);
+    }
 }
 
 static void attend_listed(const void *task, int item, int thread) {
@@ -143,17 +182,20 @@ static void attend_listed(const void *task, int item, int thread) {
     listed.window.blocks += table;
     row.position = listed.list.end - 1;
 
-    struct query_tile tile;
-    start_query_tile(&tile, attention, listed.kv_head);
-    int end_head = part_start(sparse->heads, all_head_groups, head_group + 1);
-    for (int head = part_start(sparse->heads, all_head_groups, head_group); head < end_head; head++) {
-        add_query(&tile, attention, &row, head);
+    int first_head = part_start(sparse->heads, all_head_groups, head_group);
+    int heads = part_start(sparse->heads, all_head_groups, head_group + 1) - first_head;
+    struct query_tile tiles[ITEM_TILES];
+    for (int i = 0; i < heads; i++) {
+        if (i % TILE_QUERIES == 0) {
+            start_query_tile(&tiles[i / TILE_QUERIES], attention, listed.kv_head);
+        }
+        add_query(&tiles[i / TILE_QUERIES], attention, &row, first_head + i);
     }
     for (int first = 0; first < listed.list.end; first += SPLIT_POSITIONS) {
-        attend_listed_split(&tile, &listed, first);
+        attend_listed_split(tiles, divide_up(heads, TILE_QUERIES), &listed, first);
     }
-    for (int i = 0; i < tile.count; i++) {
-        write_result(attention, &tile.queries[i]);
+    for (int i = 0; i < heads; i++) {
+        write_result(attention, &tiles[i / TILE_QUERIES].queries[i % TILE_QUERIES]);
     }
 }
 
@@ -172,13 +214,14 @@ static void attend_sparse(struct step *step, struct activation *out, const struc
     int group = sparse.heads / layer->shape.kv_heads;
     int lists = step->batch->row_count * layer->shape.kv_heads;
     int for_threads = MIN(divide_up(threads_count(step->threads), lists), divide_up(group, TILE_ROWS));
-    sparse.attention = (struct attention){.step = step,
-                                          .out = out,
-                                          .queries = args->queries,
-                                          .layer = layer,
-                                          .scale = args->scale,
-                                          .window = INT32_MAX,
-                                          .sinks = args->sinks ? args->sinks->values : NULL,
-                                          .head_groups = MAX(divide_up(group, TILE_QUERIES), for_threads)};
+    sparse.attention =
+        (struct attention){.step = step,
+                           .out = out,
+                           .queries = args->queries,
+                           .layer = layer,
+                           .scale = args->scale,
+                           .window = INT32_MAX,
+                           .sinks = args->sinks ? args->sinks->values : NULL,
+                           .head_groups = MAX(divide_up(group, ITEM_TILES * TILE_QUERIES), for_threads)};
     threads_run(step->threads, attend_listed, &sparse, lists * sparse.attention.head_groups);
 }
