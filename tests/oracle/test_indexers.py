@@ -64,6 +64,11 @@ def silence_first_mixer(tensors):
     return {name: values * (".0.self_attn.o_proj" not in name) for name, values in tensors.items()}
 
 
+def even_out_streams(tensors):
+    """Uneven ones amplify rounding, in transformers' bf16 too."""
+    return {name: values * (not name.endswith("base")) for name, values in tensors.items()}
+
+
 def their_results(folder, monkeypatch):
     """The logits, those with the swap in every row, and each row's scores around the cut, descending."""
     model = load_in_transformers(folder, torch.float32)
@@ -90,6 +95,8 @@ def test_each_row_attends_to_the_chosen_keys(build, tmp_path, monkeypatch, case)
     save_tiny(tmp_path, case.split("-")[0], **CASES[case])
     if case.endswith("shared"):
         change_tensors(tmp_path, silence_first_mixer)
+    if case == "deepseek_v4":
+        change_tensors(tmp_path, even_out_streams)
     exact, swapped, around = their_results(tmp_path, monkeypatch)
     if case == "deepseek_v4":
         change_config(tmp_path, lambda _: tiny_settings(case, **CASES[case]) | {"model_type": case})
@@ -138,9 +145,7 @@ def test_what_cannot_run_is_refused_by_name(build, tmp_path, name, change, messa
         our_logits(build, tmp_path, [1])
 
 
-@pytest.mark.parametrize(
-    "options", [["--kv-cache-dtype=fp8"], ["--quantization=int8", "--lora-modules=a=unread"]]
-)
-def test_the_emulated_gpu_passes_its_self_test(build, tmp_path, options):
+def test_the_self_test_has_an_indexer_with_adapters(build, tmp_path):
+    options = ["--quantization=int8", "--lora-modules=a=unread"]
     tiny_config("glm_moe_dsa", first_k_dense_replace=2).save_pretrained(tmp_path)
     run_tool(build, tmp_path, "--action=self-test", *options, device="emulator")

@@ -13,7 +13,7 @@ from support.quantized import EXACT_INPUTS, FP8_INPUTS, INT8_INPUTS
 
 TOKENS = random_tokens(30)
 EVERY_EXPERT = {"num_experts_per_tok": 8, "n_group": 1, "topk_group": 1}
-ROUNDED_SCALES = 1.5  # a GPU rounds each scale to bf16, and then its product with a weight
+ROUNDED_SCALES = 1.2  # a GPU rounds each weight to bf16 as transformers does, but also its scale before
 IN_MEMORY = {"saving": {"save_original_format": False}}
 
 
@@ -126,7 +126,10 @@ def test_glm_in_fp8_with_a_prediction_layer(build, tmp_path, family):
     save_tiny(tmp_path, family, **EVERY_EXPERT)
     packer = Fp8({"quant_method": "fp8", "weight_block_size": [32, 32]}, (32, 32), "weight_scale_inv")
     expected = pack(tmp_path, packer, r"(?<!weights)_proj|wq_b|wk")
-    change_tensors(tmp_path, lambda tensors: tensors | {"model.layers.2.eh_proj.weight": torch.ones(8, 8)})
+    unused = ["model.layers.2.eh_proj.weight"]
+    if family == "glm_moe_dsa":  # a config may make a layer share that was published with an indexer
+        unused.append("model.layers.1.self_attn.indexer.wk.weight")
+    change_tensors(tmp_path, lambda tensors: tensors | dict.fromkeys(unused, torch.ones(8, 8)))
     change_config(tmp_path, lambda config: config | {"quantization_config": packer.settings})
     assert_close(build, tmp_path, *expected, (EXACT_INPUTS, ROUNDED_SCALES))
 

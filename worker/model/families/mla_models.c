@@ -214,6 +214,7 @@ const struct family FAMILY_GLM_MOE_DSA = {
     .generator = "GlmMoeDsaForCausalLM",
     .defaults = GLM_MOE_DSA_DEFAULTS,
     .rules = GLM_MOE_DSA_RULES,
+    .skipped = {"*.indexer.*"}, /* of a layer that shares */
     .experts = &DEEPSEEK_V3_EXPERTS,
     .layer_types = DSA_TYPES,
     DEEPSEEK_V3_LAYERS,
