@@ -26,18 +26,17 @@ from support.logits import DEVICES, Refused, our_logits, run_tool, their_logits
 
 TOKENS = {"cpu": random_tokens(300), "emulator": random_tokens(300)[:80]}
 CLEAR = 0.02  # a gap between two scores, over the root mean square of the row's
-CLEAR_AFTER_A_LAYER = 0.05  # for V4, whose indexer also gets the errors of the layer before
 TOLERANCE = 0.025  # of a row's mean error, over the logits' deviation
 GLM, V4 = "GLM-5.2", "DeepSeek-V4-Flash"
 
 ONE_DENSE = {"num_hidden_layers": 1, "first_k_dense_replace": 1, "index_topk": 6}
 # transformers saves some of these under other names. Here too, every token goes to every expert.
 V4_AS_PUBLISHED = {
-    "num_hidden_layers": 2,
+    "num_hidden_layers": 1,
     "layer_types": None,
     "compress_rates": None,
     "partial_rotary_factor": None,
-    "compress_ratios": [128, 4, 0],
+    "compress_ratios": [4, 0],
     "qk_rope_head_dim": 16,
     "rope_scaling": {"type": "yarn", "factor": 8, "original_max_position_embeddings": 64},
     "compress_rope_theta": 3000,
@@ -64,9 +63,12 @@ def silence_first_mixer(tensors):
     return {name: values * (".0.self_attn.o_proj" not in name) for name, values in tensors.items()}
 
 
-def even_out_streams(tensors):
-    """Uneven ones amplify rounding, in transformers' bf16 too."""
-    return {name: values * (not name.endswith("base")) for name, values in tensors.items()}
+def errors_from(reference, logits):
+    return (logits - reference[: len(logits)]).abs().mean(-1) / reference.std()
+
+
+def spell_as_published(folder, settings):
+    change_config(folder, lambda _: tiny_settings("deepseek_v4", **settings) | {"model_type": "deepseek_v4"})
 
 
 def their_results(folder, monkeypatch):
@@ -95,32 +97,33 @@ def test_each_row_attends_to_the_chosen_keys(build, tmp_path, monkeypatch, case)
     save_tiny(tmp_path, case.split("-")[0], **CASES[case])
     if case.endswith("shared"):
         change_tensors(tmp_path, silence_first_mixer)
-    if case == "deepseek_v4":
-        change_tensors(tmp_path, even_out_streams)
     exact, swapped, around = their_results(tmp_path, monkeypatch)
     if case == "deepseek_v4":
-        change_config(tmp_path, lambda _: tiny_settings(case, **CASES[case]) | {"model_type": case})
-
-    def errors(logits, reference):
-        return (logits - reference[: len(logits)]).abs().mean(-1) / exact.std()
+        spell_as_published(tmp_path, CASES[case])
 
     def near(higher, lower):
-        return around[:, higher] - around[:, lower] < (
-            CLEAR_AFTER_A_LAYER if case == "deepseek_v4" else CLEAR
-        )
+        return around[:, higher] - around[:, lower] < CLEAR
 
     clear, two_ways = ~near(1, 2), ~near(0, 2) & ~near(1, 3)
     assert (clear | two_ways).float().mean() > 0.75
-    assert (errors(swapped, exact) > TOLERANCE).float().mean() > 0.6
+    assert (errors_from(exact, swapped) > TOLERANCE).float().mean() > 0.6
     for device in DEVICES:
         ours = our_logits(build, tmp_path, TOKENS[device], device=device)
-        to_exact, to_swapped = errors(ours, exact), errors(ours, swapped)
+        to_exact, to_swapped = errors_from(exact, ours), errors_from(swapped, ours)
         rows = len(ours)
         print(
             f"{device}: {clear[:rows].sum()} of {rows} clear, at most {to_exact[clear[:rows]].max():.4f} off"
         )
         assert to_exact[clear[:rows]].max() < TOLERANCE
         assert torch.minimum(to_exact, to_swapped)[(clear | two_ways)[:rows]].max() < TOLERANCE
+
+
+def test_each_row_attends_to_every_entry_of_a_long_run(build, tmp_path):
+    settings = V4_AS_PUBLISHED | {"compress_ratios": [128, 0]}
+    save_tiny(tmp_path, "deepseek_v4", **settings)
+    exact = their_logits(load_in_transformers(tmp_path, torch.float32), TOKENS["cpu"])
+    spell_as_published(tmp_path, settings)
+    assert errors_from(exact, our_logits(build, tmp_path, TOKENS["cpu"])).max() < TOLERANCE
 
 
 @pytest.mark.parametrize(
