@@ -17,25 +17,38 @@ int kv_layout_add_layer(struct kv_layout *layout, const struct kv_shape *shape, 
     return layout->layer_count++;
 }
 
+/* Of the states that have no place yet, the first with the largest slices. */
+static struct state_layer *largest_unplaced(struct kv_layout *layout) {
+    struct state_layer *largest = NULL;
+    for (struct state_layer *state = layout->states; state < layout->states + layout->state_count; state++) {
+        if (state->per_block == 0 && (!largest || state->shape.slice_size > largest->shape.slice_size)) {
+            largest = state;
+        }
+    }
+    return largest;
+}
+
+/* A slice starts at a multiple of its size, so those of one size go together. */
 void kv_layout_add_states(struct kv_layout *layout, const struct state_shape *shapes, int count) {
     assert(count <= MAX_STATE_LAYERS && layout->state_count == 0);
     layout->block_bytes = MAX(layout->block_bytes, KV_ALIGNMENT);
     for (int i = 0; i < count; i++) {
+        layout->states[i] = (struct state_layer){shapes[i]};
         layout->block_bytes =
             MAX(layout->block_bytes, roundup(shapes[i].slice_size * sizeof(float), KV_ALIGNMENT));
     }
+    layout->state_count = count;
     size_t block = 0;
     size_t used = 0; /* of that block */
-    for (int i = 0; i < count; i++) {
-        size_t bytes = shapes[i].slice_size * sizeof(float);
+    for (struct state_layer *state; (state = largest_unplaced(layout));) {
+        size_t bytes = state->shape.slice_size * sizeof(float);
         size_t per_block = MIN(layout->block_bytes / bytes, INT32_MAX);
         size_t first = MIN(howmany(used, bytes), per_block);
-        size_t last = first + shapes[i].slices - 1;
-        layout->states[i] = (struct state_layer){shapes[i], (int)block, (int)first, (int)per_block};
+        size_t last = first + state->shape.slices - 1;
+        *state = (struct state_layer){state->shape, (int)block, (int)first, (int)per_block};
         block += last / per_block;
         used = (last % per_block + 1) * bytes;
     }
-    layout->state_count = count;
     layout->state_blocks = count > 0 ? (int)MIN(block + 1, INT32_MAX) : 0;
     layout->group_count = MAX(layout->group_count, 1);
 }

@@ -12,6 +12,7 @@ from support.tiny_served import save_servable
 PROMPT = random_tokens(210, "prompt")
 SNAPSHOT = 192  # the last whole block that ends 8 tokens or more before the prompt does
 JOB = sampled(80, PROMPT, seed=1, n=2, logprobs=2)
+UNCACHED = JOB | {"cache_salt": "shares no block"}
 
 
 @pytest.fixture(scope="module")
@@ -25,14 +26,7 @@ def stack(build, hybrid, kafka, redis, tmp_path):
         yield stack
 
 
-@pytest.fixture(scope="module")
-def expected(build, hybrid, kafka, tmp_path_factory):
-    with Stack(build, hybrid, kafka, None, tmp_path_factory.mktemp("plain")) as stack:
-        stack.start_worker("--no-enable-prefix-caching", speculative_tokens=0)
-        return answer_of(stack.client.run(JOB))
-
-
-def test_after_kill_9_another_worker_goes_on_exactly(stack, expected):
+def test_after_kill_9_another_worker_goes_on_exactly(stack):
     first = stack.start_worker(*SHORT_SESSION, crawl_after=20)
     origin = stack.client.publish(JOB)
     stack.client.wait_for_tokens(origin, 3)
@@ -40,12 +34,13 @@ def test_after_kill_9_another_worker_goes_on_exactly(stack, expected):
     stack.start_worker(block_size=32)
     stream = stack.client.answer(origin)
     assert stream.resumed
-    assert answer_of(stream) == expected
+    assert answer_of(stream) == answer_of(stack.client.run(UNCACHED))
 
 
-def test_a_prefill_worker_sends_a_snapshot_that_serves_the_next_turn_too(stack, expected):
-    stack.start_worker(role="prefill", max_num_batched_tokens=100)
+def test_a_prefill_worker_sends_a_snapshot_that_serves_the_next_turn_too(stack):
     decoder = stack.start_worker(role="decode", log_level="debug", max_local_prefill_length=100)
+    expected = answer_of(stack.client.run(UNCACHED))
+    stack.start_worker(role="prefill", max_num_batched_tokens=100)
     decoder.wait_for_log("prefill workers: 1")
     stream = stack.client.run(JOB)
     assert answer_of(stream) == expected

@@ -22,6 +22,11 @@ def convolution(layers, channels, taps=4):
     return layers * channels * (taps - 1) * 4
 
 
+def pooling(layers, width):
+    """A running softmax has three numbers for each column, and there are two: of this run, and the next."""
+    return layers * width * 6 * 4
+
+
 def deltanet(layers, value_heads):
     return layers * value_heads * 128 * 128 * 4 + convolution(layers, (2 * 16 + value_heads) * 128)
 
@@ -49,6 +54,16 @@ NEEDS = {
     "Kimi-K2.5": (keys(61, 576), 0, 0),
     "DeepSeek-V3.2": (keys(61, 576 + 128), 0, 0),
     "GLM-5.2": (keys(78, 576) + keys(3 + 18, 128), 0, 0),
+    "DeepSeek-V4-Flash": (
+        keys(21, 512 + 128) / 4 + keys(20, 512) / 128,
+        keys(43, 512),
+        pooling(21, 512 + 128) + pooling(20, 512),
+    ),
+    "Qwen3.8-Flash-Next": (
+        gqa(12, 2, 256) + keys(12, 128) / 4,
+        0,
+        deltanet(36, 48) + pooling(12, 128) + convolution(1, 4 * 2560, 1 + 3 * 3),
+    ),
     "gemma-4-E2B-it": (gqa(3, 1, 512), gqa(12, 1, 256), 0),
     "gemma-4-E4B-it": (gqa(4, 2, 512), gqa(20, 2, 256), 0),
     "gemma-4-12B-it": (gqa(8, 1, 512), gqa(40, 8, 256), 0),
