@@ -75,8 +75,8 @@ NEEDS = {
 @pytest.mark.parametrize("name", NEEDS)
 def test_bytes_for_a_token_and_for_a_state(build, tmp_path, name):
     (tmp_path / "config.json").write_text(json.dumps(PUBLISHED[name]))
-    output = subprocess.check_output([build / "tests/tools/cache_size", tmp_path], text=True)
-    block_bytes, groups, state_blocks = map(int, output.split())
+    output = subprocess.check_output([build / "tests/tools/model_size", tmp_path], text=True)
+    block_bytes, groups, state_blocks = map(int, output.split()[2:])
     full, windowed, state = NEEDS[name]
     token = block_bytes / BLOCK
     print(f"{name}: {groups} groups of {token:.0f} bytes a token, and {state_blocks * block_bytes} of state")

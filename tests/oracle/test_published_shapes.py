@@ -33,7 +33,7 @@ def test_parameters_and_memory(build, tmp_path, name):
     command = [build / "tests/tools/model_size", tmp_path]
     result = subprocess.run(command, capture_output=True, text=True, check=False)
     assert result.returncode == 0, result.stderr
-    parameters, device_bytes = map(int, result.stdout.split())
+    parameters, device_bytes = map(int, result.stdout.split()[:2])
     print(f"{parameters / 1e9:.2f}B parameters in {device_bytes / 2**30:.1f} GiB")
     assert parameters == their_parameters(tmp_path)
     if "quantization_config" in PUBLISHED[name]:

@@ -151,6 +151,22 @@ struct simulated_sequence *simulation_add_unique(struct simulation *simulation, 
     return simulated;
 }
 
+struct sequence *simulation_add_branch(struct simulation *simulation, int start, int shared, int length,
+                                       int max_tokens) {
+    int32_t *prompt = memory_new(length + 1, sizeof *prompt);
+    prompt[0] = 100 + start;
+    prompt[shared] = 200 + simulation->sequence_count;
+    struct sequence *sequence = &simulation_add(simulation, prompt, length, max_tokens)->sequence;
+    free(prompt);
+    return sequence;
+}
+
+int simulation_run_branch(struct simulation *simulation, int start, int shared, int length) {
+    const struct sequence *sequence = simulation_add_branch(simulation, start, shared, length, 1);
+    simulation_finish(simulation);
+    return sequence->cached_tokens;
+}
+
 void simulation_remove(struct simulation *simulation, struct simulated_sequence *simulated) {
     scheduler_remove(simulation->scheduler, &simulated->sequence);
     simulated->live = false;

@@ -81,6 +81,11 @@ struct simulated_sequence *simulation_add(struct simulation *simulation, const i
 /* With a prompt that shares nothing with any other. */
 struct simulated_sequence *simulation_add_unique(struct simulation *simulation, int prompt_length,
                                                  int max_tokens);
+/* Prompts with the same `start` have their first `shared` tokens in common. */
+struct sequence *simulation_add_branch(struct simulation *simulation, int start, int shared, int length,
+                                       int max_tokens);
+/* Adds one of those for a single token, and finishes. Returns how many of its tokens came from the cache. */
+int simulation_run_branch(struct simulation *simulation, int start, int shared, int length);
 void simulation_remove(struct simulation *simulation, struct simulated_sequence *simulated);
 
 /* Makes a hold give up what it has, and take what is cached of `tokens`. */

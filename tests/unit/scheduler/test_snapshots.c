@@ -32,22 +32,7 @@ static struct simulation *simulate(int block_count, int host_blocks) {
     return simulation_new(&settings);
 }
 
-/* Prompts with the same `start` have their first `shared` tokens in common. */
-static struct sequence *add(struct simulation *simulation, int start, int shared, int length,
-                            int max_tokens) {
-    int32_t prompt[MAX_PROMPT + 1] = {100 + start};
-    prompt[shared] = 200 + simulation->sequence_count;
-    return &simulation_add(simulation, prompt, length, max_tokens)->sequence;
-}
-
-/* Both return how many tokens came from the cache. */
-
-static int run(struct simulation *simulation, int start, int shared, int length) {
-    const struct sequence *sequence = add(simulation, start, shared, length, 1);
-    simulation_finish(simulation);
-    return sequence->cached_tokens;
-}
-
+/* Returns how many tokens came from the cache. */
 static int run_next_turn(struct simulation *simulation, const struct sequence *turn) {
     const struct sequence *next =
         &simulation_add(simulation, turn->tokens.ids, (int)turn->tokens.count, 1)->sequence;
@@ -65,11 +50,11 @@ static void test_the_next_turn_hits_with_the_answer_or_with_the_end_of_the_promp
         settings.windows[0] = round % 3 == 0 ? 5 : 0;
         settings.speculation = (struct speculation){round % 5 == 0 ? 4 : 0, 500, &NGRAM_PROPOSER};
         struct simulation *simulation = simulation_new(&settings);
-        const struct sequence *turn = add(simulation, 0, length, length, answer);
+        const struct sequence *turn = simulation_add_branch(simulation, 0, length, length, answer);
         simulation_finish(simulation);
         int lag = 2 * SIMULATED_BLOCK_SIZE + settings.speculation.most_tokens;
         assert_in_range(run_next_turn(simulation, turn), length + answer - lag, length + answer);
-        assert_int_equal(run(simulation, 0, length - REWRITTEN, 200), 92);
+        assert_int_equal(simulation_run_branch(simulation, 0, length - REWRITTEN, 200), 92);
         simulation_free(simulation);
     }
 }
@@ -77,7 +62,7 @@ static void test_the_next_turn_hits_with_the_answer_or_with_the_end_of_the_promp
 static void test_snapshots_cost_a_prompt_one_step_and_an_answer_nothing(void **state) {
     (void)state;
     struct simulation *simulation = simulate(ROOMY, 0);
-    add(simulation, 0, 50, 50, 200);
+    simulation_add_branch(simulation, 0, 50, 50, 200);
     simulation_finish(simulation);
     assert_int_equal(simulation->step_count, 1 + 200);
     assert_int_equal(simulation->row_count, 50 + 199);
@@ -88,10 +73,10 @@ static void test_snapshots_cost_a_prompt_one_step_and_an_answer_nothing(void **s
 static void test_a_long_answer_keeps_one_snapshot_and_evicts_no_prefix(void **state) {
     (void)state;
     struct simulation *simulation = simulate(12 + STATE + 100 + 4 * STATE, 0);
-    run(simulation, 0, 49, 49);
-    const struct sequence *turn = add(simulation, 1, 21, 21, 378);
+    simulation_run_branch(simulation, 0, 49, 49);
+    const struct sequence *turn = simulation_add_branch(simulation, 1, 21, 21, 378);
     simulation_finish(simulation);
-    assert_int_equal(run(simulation, 0, 49, 49), 40);
+    assert_int_equal(simulation_run_branch(simulation, 0, 49, 49), 40);
     assert_in_range(run_next_turn(simulation, turn), 392, 398);
     simulation_free(simulation);
 }
@@ -104,7 +89,7 @@ static void test_in_a_crowded_pool_some_answers_have_snapshots(void **state) {
     };
     struct simulation *simulation = simulate(RUNNING * (STATE + 16) + SPARE * STATE, 0);
     for (int i = 0; i < RUNNING; i++) {
-        add(simulation, i, 3, 3, 100);
+        simulation_add_branch(simulation, i, 3, 3, 100);
     }
     while (simulation->sequences[RUNNING - 1].sequence.length < 62) {
         simulation_step(simulation);
@@ -124,7 +109,7 @@ static void test_a_system_prompt_hits_once_prompts_have_parted_there(void **stat
     (void)state;
     struct simulation *simulation = simulate(ROOMY, 0);
     for (int i = 0; i < 4; i++) {
-        assert_int_equal(run(simulation, 0, 42, 100), i < 2 ? 0 : 40);
+        assert_int_equal(simulation_run_branch(simulation, 0, 42, 100), i < 2 ? 0 : 40);
     }
     simulation_free(simulation);
 }
@@ -145,9 +130,9 @@ static void test_choices_share_their_prompt_and_hold_up_no_other_job(void **stat
     (void)state;
     struct simulation *simulation = simulate(ROOMY, 0);
     for (int i = 0; i < 4; i++) {
-        add(simulation, 0, 42, 42, 1);
+        simulation_add_branch(simulation, 0, 42, 42, 1);
     }
-    const struct sequence *other = add(simulation, 1, 5, 5, 10);
+    const struct sequence *other = simulation_add_branch(simulation, 1, 5, 5, 10);
     simulation_step(simulation);
     assert_int_equal(other->computed, 5);
     simulation_finish(simulation);
@@ -160,7 +145,7 @@ static void test_a_pool_full_of_running_sequences_keeps_the_snapshot_that_all_st
     for (int block_count = 70; block_count < 130; block_count += 7) {
         struct simulation *simulation = simulate(block_count, 0);
         for (int i = 0; i < 40; i++) {
-            add(simulation, 0, 100, 108, 4 + i % 7 * 9);
+            simulation_add_branch(simulation, 0, 100, 108, 4 + i % 7 * 9);
         }
         simulation_finish(simulation);
         for (int i = 1; i < 40; i++) {
@@ -174,9 +159,9 @@ static void test_a_pool_with_room_for_one_state_runs_and_the_host_tier_keeps_its
     (void)state;
     for (int host_blocks = 0; host_blocks <= 100; host_blocks += 100) {
         struct simulation *simulation = simulate(26 + STATE, host_blocks);
-        run(simulation, 0, 101, 101);
-        run(simulation, 1, 101, 101);
-        assert_int_equal(run(simulation, 0, 101, 101), host_blocks > 0 ? 92 : 0);
+        simulation_run_branch(simulation, 0, 101, 101);
+        simulation_run_branch(simulation, 1, 101, 101);
+        assert_int_equal(simulation_run_branch(simulation, 0, 101, 101), host_blocks > 0 ? 92 : 0);
         simulation_free(simulation);
     }
 }
@@ -188,13 +173,13 @@ static void test_a_sequence_that_loses_its_slot_goes_on_from_its_last_snapshot(v
         settings.spans = 1;
         struct simulation *simulation = simulation_new(&settings);
         simulation->priority = PRIORITY_BATCH;
-        const struct sequence *preempted = add(simulation, 0, 8, 8, 80);
+        const struct sequence *preempted = simulation_add_branch(simulation, 0, 8, 8, 80);
         for (int i = 0; i < steps; i++) {
             simulation_step(simulation);
         }
         int computed = preempted->computed;
         simulation->priority = PRIORITY_INTERACTIVE;
-        run(simulation, 1, 100, 100);
+        simulation_run_branch(simulation, 1, 100, 100);
         assert_int_equal(scheduler_counts(simulation->scheduler).preemptions, 1);
         assert_in_range(preempted->cached_tokens, computed - 2 * SIMULATED_BLOCK_SIZE + 1, computed);
         simulation_free(simulation);
@@ -204,9 +189,9 @@ static void test_a_sequence_that_loses_its_slot_goes_on_from_its_last_snapshot(v
 static void test_a_prompt_that_is_cut_stalls_no_sequence_that_decodes(void **state) {
     (void)state;
     struct simulation *simulation = simulate(ROOMY, 0);
-    run(simulation, 0, 20, 30);
-    add(simulation, 0, 20, MAX_PROMPT, 1);
-    const struct sequence *later = add(simulation, 1, 2, 2, 30);
+    simulation_run_branch(simulation, 0, 20, 30);
+    simulation_add_branch(simulation, 0, 20, MAX_PROMPT, 1);
+    const struct sequence *later = simulation_add_branch(simulation, 1, 2, 2, 30);
     while (later->length == 2) {
         simulation_step(simulation);
     }
@@ -221,11 +206,11 @@ static void test_a_prompt_that_is_cut_stalls_no_sequence_that_decodes(void **sta
 static void test_a_text_to_score_has_no_snapshot_unless_another_shares_it(void **state) {
     (void)state;
     struct simulation *simulation = simulate(ROOMY, 0);
-    add(simulation, 0, 50, 50, 1)->prompt_length = 0;
+    simulation_add_branch(simulation, 0, 50, 50, 1)->prompt_length = 0;
     simulation_finish(simulation);
     assert_int_equal(simulation->step_count, 1);
-    add(simulation, 1, 30, 50, 1)->prompt_length = 0;
-    struct sequence *second = add(simulation, 1, 30, 50, 1);
+    simulation_add_branch(simulation, 1, 30, 50, 1)->prompt_length = 0;
+    struct sequence *second = simulation_add_branch(simulation, 1, 30, 50, 1);
     second->prompt_length = 0;
     simulation_finish(simulation);
     assert_int_equal(second->cached_tokens, 28);

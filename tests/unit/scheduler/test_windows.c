@@ -29,27 +29,12 @@ static struct simulation *simulate(int block_count, int host_blocks) {
                                                         .windows = {WINDOW, WINDOW}});
 }
 
-/* Prompts with the same `start` have their first `shared` tokens in common. */
-static struct sequence *add(struct simulation *simulation, int start, int shared, int length,
-                            int max_tokens) {
-    int32_t prompt[MAX_PROMPT + 1] = {100 + start};
-    prompt[shared] = 200 + simulation->sequence_count;
-    return &simulation_add(simulation, prompt, length, max_tokens)->sequence;
-}
-
-/* Returns how many tokens came from the cache. */
-static int run(struct simulation *simulation, int start, int shared, int length) {
-    const struct sequence *sequence = add(simulation, start, shared, length, 1);
-    simulation_finish(simulation);
-    return sequence->cached_tokens;
-}
-
 static void test_with_room_a_hit_ends_wherever_prompts_part(void **state) {
     (void)state;
     struct simulation *simulation = simulate(1000, 0);
-    assert_int_equal(run(simulation, 0, 100, 100), 0);
+    assert_int_equal(simulation_run_branch(simulation, 0, 100, 100), 0);
     for (int shared = 99; shared > 0; shared -= 7) {
-        assert_int_equal(run(simulation, 0, shared, 100),
+        assert_int_equal(simulation_run_branch(simulation, 0, shared, 100),
                          shared / SIMULATED_BLOCK_SIZE * SIMULATED_BLOCK_SIZE);
     }
     simulation_free(simulation);
@@ -60,30 +45,30 @@ static void test_with_room_a_hit_ends_wherever_prompts_part(void **state) {
 static void test_a_long_prompt_evicts_its_own_passed_blocks_and_no_other_prefix(void **state) {
     (void)state;
     struct simulation *simulation = simulate(160, 0);
-    run(simulation, 0, 41, 41);
-    run(simulation, 1, MAX_PROMPT, MAX_PROMPT);
-    assert_int_equal(run(simulation, 0, 41, 45), 40);
+    simulation_run_branch(simulation, 0, 41, 41);
+    simulation_run_branch(simulation, 1, MAX_PROMPT, MAX_PROMPT);
+    assert_int_equal(simulation_run_branch(simulation, 0, 41, 45), 40);
     simulation_free(simulation);
 }
 
 static void test_another_question_on_a_long_document_hits(void **state) {
     (void)state;
     struct simulation *simulation = simulate(160, 0);
-    add(simulation, 0, MAX_PROMPT - 8, MAX_PROMPT, 60);
+    simulation_add_branch(simulation, 0, MAX_PROMPT - 8, MAX_PROMPT, 60);
     simulation_finish(simulation);
-    assert_int_equal(run(simulation, 0, MAX_PROMPT - 8, MAX_PROMPT), MAX_PROMPT - 8);
+    assert_int_equal(simulation_run_branch(simulation, 0, MAX_PROMPT - 8, MAX_PROMPT), MAX_PROMPT - 8);
     simulation_free(simulation);
 }
 
 static void test_the_next_turn_hits_with_the_answer_or_without(void **state) {
     (void)state;
     struct simulation *simulation = simulate(160, 0);
-    const struct tokens *turn = &add(simulation, 0, 300, 300, 101)->tokens;
+    const struct tokens *turn = &simulation_add_branch(simulation, 0, 300, 300, 101)->tokens;
     simulation_finish(simulation);
     const struct sequence *next = &simulation_add(simulation, turn->ids, (int)turn->count, 1)->sequence;
     simulation_finish(simulation);
     assert_int_equal(next->cached_tokens, 400);
-    assert_int_equal(run(simulation, 0, 300, 310), 300);
+    assert_int_equal(simulation_run_branch(simulation, 0, 300, 310), 300);
     simulation_free(simulation);
 }
 
@@ -91,7 +76,7 @@ static void test_a_system_prompt_before_long_questions_is_kept_once_prompts_have
     (void)state;
     struct simulation *simulation = simulate(160, 0);
     for (int i = 0; i < 5; i++) {
-        int cached = run(simulation, 0, 40, i < 2 ? MAX_PROMPT / (i + 1) : 100);
+        int cached = simulation_run_branch(simulation, 0, 40, i < 2 ? MAX_PROMPT / (i + 1) : 100);
         assert_int_equal(cached, i < 2 ? 0 : 40);
     }
     simulation_free(simulation);
@@ -101,10 +86,10 @@ static void test_a_new_system_prompt_hits_at_once_in_a_pool_full_of_old_prefixes
     (void)state;
     struct simulation *simulation = simulate(600, 0);
     for (int start = 1; start < 60; start++) {
-        run(simulation, start, 16, 16);
+        simulation_run_branch(simulation, start, 16, 16);
     }
-    assert_int_equal(run(simulation, 0, 40, 100), 0);
-    assert_int_equal(run(simulation, 0, 40, 100), 40);
+    assert_int_equal(simulation_run_branch(simulation, 0, 40, 100), 0);
+    assert_int_equal(simulation_run_branch(simulation, 0, 40, 100), 40);
     simulation_free(simulation);
 }
 
@@ -112,7 +97,7 @@ static void test_a_burst_on_one_cold_prefix_computes_it_once(void **state) {
     (void)state;
     struct simulation *simulation = simulate(60, 0);
     for (int i = 0; i < 4; i++) {
-        add(simulation, 0, 80, 82, 1);
+        simulation_add_branch(simulation, 0, 80, 82, 1);
     }
     simulation_finish(simulation);
     assert_int_equal(simulation->row_count, 80 + 4 * 2);
@@ -122,10 +107,10 @@ static void test_a_burst_on_one_cold_prefix_computes_it_once(void **state) {
 static void test_the_host_tier_gets_no_passed_block_and_brings_a_hit_back(void **state) {
     (void)state;
     struct simulation *simulation = simulate(35, 100);
-    run(simulation, 0, 100, 100);
+    simulation_run_branch(simulation, 0, 100, 100);
     assert_int_equal(simulation->exports, 0);
-    run(simulation, 1, 100, 100);
-    assert_int_equal(run(simulation, 0, 100, 100), 96);
+    simulation_run_branch(simulation, 1, 100, 100);
+    assert_int_equal(simulation_run_branch(simulation, 0, 100, 100), 96);
     assert_int_equal(simulation->imports, 24 + 2 * 2);
     simulation_free(simulation);
 }
@@ -135,13 +120,13 @@ static void test_a_preempted_sequence_computes_at_most_a_block_again(void **stat
     for (int steps = 20; steps < 20 + SIMULATED_BLOCK_SIZE; steps++) {
         struct simulation *simulation = simulate(35, 100);
         simulation->priority = PRIORITY_BATCH;
-        const struct sequence *preempted = add(simulation, 0, 8, 8, 80);
+        const struct sequence *preempted = simulation_add_branch(simulation, 0, 8, 8, 80);
         for (int i = 0; i < steps; i++) {
             simulation_step(simulation);
         }
         int computed = preempted->computed;
         simulation->priority = PRIORITY_INTERACTIVE;
-        run(simulation, 1, 100, 100);
+        simulation_run_branch(simulation, 1, 100, 100);
         assert_int_equal(scheduler_counts(simulation->scheduler).preemptions, 1);
         assert_in_range(preempted->cached_tokens, computed - SIMULATED_BLOCK_SIZE, computed);
         simulation_free(simulation);
