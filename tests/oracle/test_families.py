@@ -17,11 +17,30 @@ from support.checkpoints import (
     tiny_settings,
 )
 from support.families import EMULATED, FAMILIES, FEATURES, classic
-from support.logits import DEVICES, our_batch, our_logits, run_tool, their_logits
+from support.logits import our_batch, our_logits, run_tool, their_logits
 
 # More than one of attention's splits on the CPU, and several windows under the slower emulator.
 TOKENS = {"cpu": random_tokens(300), "emulator": random_tokens(300)[:70]}
 CASES = {family: {} for family in FAMILIES} | FEATURES
+# Another family runs all the operations of each of these, so the slowest tests under the emulator skip them.
+ALIKE = {
+    "deepseek_v32",
+    "gemma4_unified",
+    "glm4_moe_lite",
+    "granite",
+    "granitemoe",
+    "kimi_k25",
+    "lfm2",
+    "qwen3_5",
+    "qwen3_5_moe",
+    "qwen3_5_text",
+    "qwen3_vl",
+    "qwen3_vl_moe",
+    "qwen4_exp",
+    "qwen4_text",
+    "smollm3",
+}
+DISTINCT = [family for family in FAMILIES if family not in ALIKE]
 
 
 @pytest.fixture(scope="module")
@@ -83,8 +102,9 @@ def test_logits(build, checkpoint, case, device):
     assert_as_close_as_bf16(logits_alone(build, checkpoint(case), device), checkpoint(case))
 
 
-@pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("case", FAMILIES)
+@pytest.mark.parametrize(
+    ("case", "device"), [(case, "cpu") for case in FAMILIES] + [(case, "emulator") for case in DISTINCT]
+)
 def test_bits_do_not_depend_on_the_batch_or_the_chunks(build, checkpoint, case, device):
     """All but a sequence's first chunk goes on from the cache."""
     folder, tokens = checkpoint(case), TOKENS[device][: 300 if device == "cpu" else 40]
@@ -130,7 +150,7 @@ def test_experts_on_the_cpu(build, checkpoint, case):
         ("mixtral", "fp8"),
         ("qwen3_moe-some-dense", "int8"),
         ("deepseek_v3", "none"),
-        *((family, "none") for family in FAMILIES if family not in classic.FAMILIES),
+        *((family, "none") for family in DISTINCT if family not in classic.FAMILIES),
     ],
 )
 def test_the_emulated_gpu_passes_its_self_test(build, checkpoint, case, quantization):
