@@ -6,9 +6,10 @@ import pytest
 import torch
 from tokenizers import Tokenizer
 
-from support.checkpoints import random_tokens, save_tiny
+from support.checkpoints import change_config, random_tokens, save_tiny
 from support.gguf_files import write_gguf
 from support.logits import Refused, our_logits
+from support.tiny_served import save_random_adapter
 from support.tokenizer_samples import TEXTS, ask_tokenizer
 
 TOKENS = random_tokens(40)
@@ -39,6 +40,17 @@ def test_any_part_of_a_split_model_names_all_of_it(build, tiny, tmp_path):
         our_logits(build, parts[0], TOKENS)
     with pytest.raises(Refused, match="it is part 2 of 3"):
         our_logits(build, renamed, TOKENS)
+
+
+@torch.no_grad()
+def test_an_adapter_is_refused_where_a_file_has_reordered_the_heads(build, tmp_path):
+    save_tiny(tmp_path, "qwen3_5_text")
+    save_random_adapter(tmp_path, tmp_path / "adapter", seed=1)
+    option = f"--lora-modules=a={tmp_path / 'adapter'}"
+    our_logits(build, tmp_path, TOKENS, option)
+    change_config(tmp_path, lambda config: config | {"linear_value_heads_tiled": True})
+    with pytest.raises(Refused, match="linear_attn.*cannot adapt"):
+        our_logits(build, tmp_path, TOKENS, option)
 
 
 def add_blocks(writer):

@@ -12,6 +12,7 @@ const struct role_traits ROLE_TRAITS[ROLE_COUNT] = {
     [ROLE_TABLE] = {.quantizable = true, .is_table = true},
     [ROLE_HEAD] = {.quantizable = true, .adaptable = true},
     [ROLE_LINEAR] = {.quantizable = true, .adaptable = true},
+    [ROLE_REORDERED] = {.quantizable = true},
     [ROLE_EXPERT] = {.quantizable = true, .with_experts = true},
 };
 
@@ -67,8 +68,8 @@ void weight_map_norm(struct weight_walk *walk, struct module_weights *norm, cons
 
 void weight_map_linear(struct weight_walk *walk, struct module_weights *linear,
                        const struct module_name *modules, int columns, bool has_bias) {
-    weight_map_matrix(walk, (struct weight_mapping){&linear->weight, WEIGHT_MATRIX, ROLE_LINEAR, columns},
-                      modules);
+    enum weight_role role = walk->is_reordered ? ROLE_REORDERED : ROLE_LINEAR;
+    weight_map_matrix(walk, (struct weight_mapping){&linear->weight, WEIGHT_MATRIX, role, columns}, modules);
     if (has_bias) {
         weight_map_vector(walk, &linear->bias, ROLE_BIAS, modules, ".bias");
     }

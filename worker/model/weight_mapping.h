@@ -27,7 +27,8 @@ enum weight_role {
     ROLE_TOKEN_EXPERTS, /* a table of integers, as expert_tensors.h reads it */
     ROLE_KEY_HEADS,     /* each part is transposed */
     ROLE_VALUE_HEADS,
-    ROLE_TAPS, /* a convolution's, flattened with the channels last */
+    ROLE_TAPS,      /* a convolution's, flattened with the channels last */
+    ROLE_REORDERED, /* a linear layer whose heads are not in the order that adapters were trained on */
     ROLE_COUNT
 };
 
@@ -104,6 +105,7 @@ struct weight_walk {
     void *context;
     struct error *error;
     bool failed;
+    bool is_reordered;                 /* the linear layers at hand are ROLE_REORDERED */
     char prefix[LINEAR_NAME_SIZE / 2]; /* of the modules at hand */
 };
 

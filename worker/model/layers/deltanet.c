@@ -55,6 +55,7 @@ static void map_weights(struct weight_walk *walk, struct layer_weights *weights,
     int hidden = walk->config->hidden_size;
     int heads = mixer->recurrent.scan.heads;
     size_t outer = recurrent_map(walk, weights, layer, "linear_attn", "conv1d");
+    walk->is_reordered = mixer->recurrent.scan.tiled && heads > mixer->recurrent.scan.key_heads;
     if (mixer->variant == DELTANET_INTERLEAVED) {
         weight_map_linear(walk, &own[GATE_PROJECTION], MODULES({"in_proj_qkvz", gate_width(mixer)}), hidden,
                           false);
@@ -70,6 +71,7 @@ static void map_weights(struct weight_walk *walk, struct layer_weights *weights,
     weight_map_vector(walk, &own[HEAD_NORM].weight, ROLE_PLAIN_SCALE,
                       MODULES({"norm", mixer->recurrent.scan.value_size}), ".weight");
     recurrent_map_output(walk, weights, layer, outer);
+    walk->is_reordered = false;
 }
 
 static void make_activations(struct forward_setup *setup, struct forward_layer *layer) {
