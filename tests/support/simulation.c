@@ -167,6 +167,19 @@ int simulation_run_branch(struct simulation *simulation, int start, int shared, 
     return sequence->cached_tokens;
 }
 
+int simulation_preempt_after(struct simulation *simulation, int steps) {
+    simulation->priority = PRIORITY_BATCH;
+    const struct sequence *preempted = simulation_add_branch(simulation, 0, 8, 8, 80);
+    for (int i = 0; i < steps; i++) {
+        simulation_step(simulation);
+    }
+    int computed = preempted->computed;
+    simulation->priority = PRIORITY_INTERACTIVE;
+    simulation_run_branch(simulation, 1, 100, 100);
+    assert_int_equal(scheduler_counts(simulation->scheduler).preemptions, 1);
+    return computed;
+}
+
 void simulation_remove(struct simulation *simulation, struct simulated_sequence *simulated) {
     scheduler_remove(simulation->scheduler, &simulated->sequence);
     simulated->live = false;

@@ -86,6 +86,9 @@ struct sequence *simulation_add_branch(struct simulation *simulation, int start,
                                        int max_tokens);
 /* Adds one of those for a single token, and finishes. Returns how many of its tokens came from the cache. */
 int simulation_run_branch(struct simulation *simulation, int start, int shared, int length);
+/* Adds a batch sequence, after `steps` a long interactive one that must preempt it, and finishes. Returns how
+ * many positions the first had computed by then. */
+int simulation_preempt_after(struct simulation *simulation, int steps);
 void simulation_remove(struct simulation *simulation, struct simulated_sequence *simulated);
 
 /* Makes a hold give up what it has, and take what is cached of `tokens`. */

@@ -172,15 +172,8 @@ static void test_a_sequence_that_loses_its_slot_goes_on_from_its_last_snapshot(v
         struct simulation_settings settings = settings_for(ROOMY);
         settings.spans = 1;
         struct simulation *simulation = simulation_new(&settings);
-        simulation->priority = PRIORITY_BATCH;
-        const struct sequence *preempted = simulation_add_branch(simulation, 0, 8, 8, 80);
-        for (int i = 0; i < steps; i++) {
-            simulation_step(simulation);
-        }
-        int computed = preempted->computed;
-        simulation->priority = PRIORITY_INTERACTIVE;
-        simulation_run_branch(simulation, 1, 100, 100);
-        assert_int_equal(scheduler_counts(simulation->scheduler).preemptions, 1);
+        int computed = simulation_preempt_after(simulation, steps);
+        const struct sequence *preempted = &simulation->sequences[0].sequence;
         assert_in_range(preempted->cached_tokens, computed - 2 * SIMULATED_BLOCK_SIZE + 1, computed);
         simulation_free(simulation);
     }

@@ -119,15 +119,8 @@ static void test_a_preempted_sequence_computes_at_most_a_block_again(void **stat
     (void)state;
     for (int steps = 20; steps < 20 + SIMULATED_BLOCK_SIZE; steps++) {
         struct simulation *simulation = simulate(35, 100);
-        simulation->priority = PRIORITY_BATCH;
-        const struct sequence *preempted = simulation_add_branch(simulation, 0, 8, 8, 80);
-        for (int i = 0; i < steps; i++) {
-            simulation_step(simulation);
-        }
-        int computed = preempted->computed;
-        simulation->priority = PRIORITY_INTERACTIVE;
-        simulation_run_branch(simulation, 1, 100, 100);
-        assert_int_equal(scheduler_counts(simulation->scheduler).preemptions, 1);
+        int computed = simulation_preempt_after(simulation, steps);
+        const struct sequence *preempted = &simulation->sequences[0].sequence;
         assert_in_range(preempted->cached_tokens, computed - SIMULATED_BLOCK_SIZE, computed);
         simulation_free(simulation);
     }
