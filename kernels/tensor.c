@@ -37,7 +37,7 @@ static void read_blocks(float *out, const struct tensor *row) {
         int place = first % format->block_size;
         float scale = block_term(layout, block, place / format->group, 0);
         float offset = block_term(layout, block, place / format->group, 1);
-        uint8_t low[DECODED_COLUMNS];
+        uint8_t low[DECODED_COLUMNS] = {0};
         uint8_t high[DECODED_COLUMNS] = {0};
         bit_field_read_run(low, layout->low, block, place, format->group);
         if (layout->high.bits > 0) {

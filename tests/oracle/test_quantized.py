@@ -9,7 +9,16 @@ from support.checkpoints import change_tensors, random_tokens, save_tiny
 from support.compressed import compress, preset, weights_only
 from support.gguf_files import write_gguf
 from support.logits import DEVICES, distance, our_batch, run_tool, their_logits
-from support.quantized import AT_LOAD, EXACT_INPUTS, INT8_INPUTS, PUBLISHED, save_for_loading, save_published
+from support.packing import gptq, write_packed
+from support.quantized import (
+    AT_LOAD,
+    EXACT_INPUTS,
+    INT8_INPUTS,
+    PUBLISHED,
+    as_int8,
+    save_for_loading,
+    save_published,
+)
 
 TOKENS = random_tokens(40)
 
@@ -86,6 +95,21 @@ def test_quantizing_at_load(build, tmp_path, family, method):
     save_for_loading(tmp_path / "plain", tmp_path / "meant", family, method)
     options = [f"--quantization={method}"]
     assert_close(build, tmp_path / "plain", options, tmp_path / "meant", AT_LOAD[method][-1])
+
+
+def test_plain_layers_of_a_4_bit_checkpoint_shrink_and_its_kv_scales_are_passed_over(build, tmp_path):
+    packed, meant = tmp_path / "packed", tmp_path / "meant"
+    save_tiny(meant, **WHOLE_GROUPS)
+    values = write_packed(meant, packed, gptq(32), ("q_proj", "k_proj", "v_proj", "o_proj"))
+    rounded = {
+        name: as_int8(each.float()) for name, each in values.items() if each.dim() == 2 and "mlp" not in name
+    }
+    change_tensors(meant, lambda _: {name: each.contiguous() for name, each in (values | rounded).items()})
+    names = ["k_proj.k_scale", "v_proj.v_scale", "k_proj.k_bias", "v_proj.v_bias"]
+    change_tensors(
+        packed, lambda old: old | {f"model.layers.0.self_attn.{name}": torch.ones(1) for name in names}
+    )
+    assert_close(build, packed, ["--quantization=int8"], meant, INTEGER_LIMITS)
 
 
 def test_each_quantization_has_its_own_fingerprint(build, tmp_path):
