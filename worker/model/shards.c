@@ -186,6 +186,24 @@ bool shards_split(struct shards *shards, const struct stored_tensor *stack, cons
     return true;
 }
 
+bool shards_rename(struct shards *shards, const char *start, const char *new_start, struct error *error) {
+    for (struct shard *file = shards->files; file < shards->files + shards->file_count; file++) {
+        for (size_t i = 0; i < file->list.count; i++) {
+            struct stored_tensor *tensor = &file->list.tensors[i];
+            char *name = tensor->name;
+            if (strncmp(name, start, strlen(start)) != 0 || !shards_take(shards, name)) {
+                continue;
+            }
+            tensor->name = memory_format("%s%s", new_start, name + strlen(start));
+            free(name);
+            if (!index_tensors(shards, &(struct stored_list){tensor, 1}, error)) {
+                return false;
+            }
+        }
+    }
+    return true;
+}
+
 const char *shards_left_over(struct shards *shards) {
     for (; shards->unseen_slices; shards->unseen_slices = shards->unseen_slices->next) {
         if (shards_peek(shards, shards->unseen_slices->tensor.name)) {

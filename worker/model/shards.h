@@ -30,5 +30,8 @@ const struct stored_tensor *shards_peek(const struct shards *shards, const char 
 bool shards_split(struct shards *shards, const struct stored_tensor *stack, const char *before,
                   const char *after, struct error *error);
 
+/* Replaces `start` in each untaken name that begins with it. Fails if the new name is in use. */
+bool shards_rename(struct shards *shards, const char *start, const char *new_start, struct error *error);
+
 /* The name of the first tensor that has not been taken, or NULL. Each search goes on from the last. */
 const char *shards_left_over(struct shards *shards);

@@ -342,7 +342,9 @@ bool weight_plan_make(struct weight_plan *plan, struct weights *weights,
     if (!plan->adapters) {
         return false;
     }
-    if (!plan_score_head(plan, weights, source, config, settings->task, error)) {
+    const char *const *misnamed = config->wrapper ? config->wrapper->misnamed : NULL;
+    if ((misnamed && misnamed[0] && !shards_rename(plan->shards, misnamed[0], misnamed[1], error)) ||
+        !plan_score_head(plan, weights, source, config, settings->task, error)) {
         return error_prefix(error, "%s", source->path);
     }
     if (plan->scores) {

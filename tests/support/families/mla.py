@@ -26,8 +26,6 @@ FAMILIES = {
     "glm_moe_dsa": INDEXED | {"index_topk_pattern": "FS"},
 }
 FEATURES = {
-    # In the original format, transformers would give the language model's layers the vision tower's name.
-    "kimi_k25": {"saving": {"save_original_format": False}},
     "mistral4-default-rope": {"rope_parameters": None},
     "glm_moe_dsa-listed": {"mlp_layer_types": ["sparse", "dense"], "indexer_types": ["full", "shared"]},
 }

@@ -10,6 +10,7 @@ struct wrapper {
     const char *classifier;    /* likewise, or NULL */
     const char *text_types[3]; /* that text_config may have; the first if it names none */
     const char *skipped[4];    /* patterns of the other parts' tensors */
+    const char *misnamed[2]; /* how transformers begins some names when it saves, and how they should begin */
 };
 
 /* What may precede the names of the language model's tensors, besides its family's own prefixes. */
