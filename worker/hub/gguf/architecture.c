@@ -193,11 +193,10 @@ static const struct gguf_name INTERLEAVED_NAMES[] = {
         "ffn_down_shexp", module ".down_proj"                                                                \
     }
 
-#define MAMBA(module)                                                                                        \
-    {"ssm_in", module ".in_proj"}, {"ssm_conv1d.weight", module ".conv1d.weight", GGUF_SQUEEZED},            \
-        {"ssm_conv1d", module ".conv1d"}, {"ssm_dt.bias", module ".dt_bias"},                                \
-        {"ssm_a", module ".A_log", GGUF_NEGATED_EXP}, {"ssm_d", module ".D", GGUF_FLATTENED},                \
-        {"ssm_norm", module ".norm", GGUF_FLATTENED}, {                                                      \
+#define RECURRENT(module)                                                                                    \
+    {"ssm_conv1d.weight", module ".conv1d.weight", GGUF_SQUEEZED}, {"ssm_conv1d", module ".conv1d"},         \
+        {"ssm_dt.bias", module ".dt_bias"}, {"ssm_a", module ".A_log", GGUF_NEGATED_EXP},                    \
+        {"ssm_d", module ".D", GGUF_FLATTENED}, {"ssm_norm", module ".norm", GGUF_FLATTENED}, {              \
         "ssm_out", module ".out_proj"                                                                        \
     }
 
@@ -232,7 +231,7 @@ static const struct gguf_name DELTANET_NAMES[] = {
     {"ssm_alpha", "linear_attn.in_proj_a"},
     {"ssm_ba", "linear_attn.in_proj_", GGUF_BETA_ALPHA},
     {"ssm_beta", "linear_attn.in_proj_b"},
-    MAMBA("linear_attn"),
+    RECURRENT("linear_attn"),
     SHARED_EXPERT("mlp.shared_expert"),
     {"ffn_gate_inp_shexp", "mlp.shared_expert_gate", GGUF_SQUEEZED},
     {0},
@@ -257,7 +256,8 @@ static const struct gguf_name GEMMA4_NAMES[] = {
 };
 
 static const struct gguf_name GRANITE_NAMES[] = {
-    MAMBA("mamba"),
+    {"ssm_in", "mamba.in_proj"},
+    RECURRENT("mamba"),
     EXPERTS("block_sparse_moe.router", "block_sparse_moe.experts"),
     {"ffn_gate_shexp", "shared_mlp.input_linear.gate"},
     {"ffn_up_shexp", "shared_mlp.input_linear.up"},
@@ -281,7 +281,8 @@ static const struct gguf_name NEMOTRON_NAMES[] = {
     {"ffn_latent_down", "mixer.fc1_latent_proj"},
     {"ffn_latent_up", "mixer.fc2_latent_proj"},
     {"exp_probs_b.bias", "mixer.gate.e_score_correction_bias"},
-    MAMBA("mixer"),
+    {"ssm_in", "mixer.in_proj"},
+    RECURRENT("mixer"),
     EXPERTS("mixer.gate", "mixer.experts"),
     SHARED_EXPERT("mixer.shared_experts"),
     {0},

@@ -27,6 +27,10 @@ static int size_at(const json_t *object, const char *key) {
     return size_of(json_object_get(object, key));
 }
 
+static int quotient(int whole, int parts) {
+    return whole / MAX(parts, 1);
+}
+
 static void set_size(json_t *config, const char *key, int size) {
     json_object_set_new(config, key, json_integer(size));
 }
@@ -111,7 +115,7 @@ static void add_rope(json_t *config, json_t *keys, const struct gguf_header *hea
     int head_size = size_at(config, "head_dim");
     head_size = head_size > 0
                     ? head_size
-                    : size_at(config, "hidden_size") / MAX(size_at(config, "num_attention_heads"), 1);
+                    : quotient(size_at(config, "hidden_size"), size_at(config, "num_attention_heads"));
     int rotated = size_at(keys, "rope.dimension_count");
     if (rotated > 0 && head_size > 0) {
         /* The reader multiplies and rounds down. */
@@ -123,6 +127,7 @@ static void add_rope(json_t *config, json_t *keys, const struct gguf_header *hea
 static void add_layer_types(json_t *config, const struct gguf_layer_type *kinds, json_t *keys,
                             const struct gguf_header *header) {
     json_t *slides = json_object_get(keys, "attention.sliding_window_pattern");
+    int period = size_of(slides);
     json_t *types = json_array();
     for (int layer = 0; layer < MIN(size_at(config, "num_hidden_layers"), MAX_BLOCKS); layer++) {
         const struct gguf_layer_type *row = kinds;
@@ -130,7 +135,7 @@ static void add_layer_types(json_t *config, const struct gguf_layer_type *kinds,
             row++;
         }
         bool is_sliding = json_is_array(slides) ? json_is_true(json_array_get(slides, layer))
-                                                : size_of(slides) == 0 || (layer + 1) % size_of(slides) != 0;
+                                                : period == 0 || (layer + 1) % period != 0;
         json_array_append_new(types, json_string(row          ? row->type
                                                  : is_sliding ? "sliding_attention"
                                                               : "full_attention"));
@@ -199,7 +204,7 @@ json_t *gguf_config_make(const struct gguf_architecture *architecture, const str
 /* ---- Each architecture's own. ---- */
 
 static void set_head_size(json_t *config, const char *setting, const json_t *keys) {
-    set_size(config, setting, size_at(keys, "ssm.inner_size") / MAX(size_at(keys, "ssm.time_step_rank"), 1));
+    set_size(config, setting, quotient(size_at(keys, "ssm.inner_size"), size_at(keys, "ssm.time_step_rank")));
 }
 
 void gguf_derive_mla(json_t *config, json_t *keys, const struct gguf_header *header) {
@@ -263,7 +268,7 @@ void gguf_derive_deltanet(json_t *config, json_t *keys, const struct gguf_header
 void gguf_derive_gemma3(json_t *config, json_t *keys, const struct gguf_header *header) {
     drop_absent_window(config, keys, header);
     /* The file does not have the scale of attention, in which the largest model differs. */
-    int shared_out = size_at(config, "hidden_size") / MAX(size_at(config, "num_attention_heads"), 1);
+    int shared_out = quotient(size_at(config, "hidden_size"), size_at(config, "num_attention_heads"));
     set_size(config, "query_pre_attn_scalar",
              size_at(keys, "block_count") == GEMMA3_27B_LAYERS ? shared_out : size_at(config, "head_dim"));
 }
@@ -326,7 +331,7 @@ void gguf_derive_granite(json_t *config, json_t *keys, const struct gguf_header 
         json_object_set_new(config, "mamba_conv_bias", any_layer_has(header, "ssm_conv1d.bias"));
         set_head_size(config, "mamba_d_head", keys);
         set_size(config, "mamba_expand",
-                 size_at(keys, "ssm.inner_size") / MAX(size_at(config, "hidden_size"), 1));
+                 quotient(size_at(keys, "ssm.inner_size"), size_at(config, "hidden_size")));
     }
 }
 

@@ -148,7 +148,7 @@ static bool join_mla_heads(struct stored_tensor *keys, const struct gguf_source 
     char name[GGUF_NAME_SIZE];
     snprintf(name, sizeof name, "blk.%d.attn_v_b.weight", layer);
     const struct gguf_tensor *found = gguf_header_find(&source->header, name);
-    struct stored_tensor values;
+    struct stored_tensor values = {0};
     if (!(found ? view(&values, found, error) : stored_report_missing(name, error))) {
         return false;
     }
