@@ -312,8 +312,8 @@ struct backend {
     const struct backend_ops *ops;
     char device[16];       /* "cpu", "cuda:0" */
     char description[128]; /* for the log: the processor, the instruction set, the threads */
-    /* Two back ends with the same text and operand type give the same bits. It has the version of their
-     * kernels, which is the hash of their results that tests/cuda/test_arithmetic.c takes. */
+    /* Two back ends with the same text and operand type give the same bits. It has the hashes of results that
+     * tests/cuda/test_arithmetic.c takes: after a ';', that of the kernels which only newer models need. */
     char arithmetic[192];
     const char *medium; /* where KV blocks live, as KV events name it: "CPU" or "GPU" */
     enum dtype operand; /* a 16-bit type */

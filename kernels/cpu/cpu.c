@@ -258,7 +258,7 @@ struct backend *cpu_backend_new(const struct cpu_settings *settings, struct erro
     cpu->gemm_state = gemm_state_new(isa, threads);
     cpu->backend = (struct backend){.ops = &cpu->ops,
                                     .device = "cpu",
-                                    .arithmetic = "cpu kernels ca7fb01c7bfb10fc", /* on every ISA */
+                                    .arithmetic = "cpu kernels ca7fb01c7bfb10fc; newer 098f0fbfa58de84a",
                                     .medium = "CPU",
                                     .operand = DTYPE_BF16,
                                     .suggested = {.rows = SUGGESTED_ROWS, .spans = SUGGESTED_SPANS}};

@@ -276,9 +276,10 @@ backend *cuda_backend_new(const cuda_settings *settings, error *error) {
     cuda->ops = &OPS;
     snprintf(cuda->device, sizeof cuda->device, "cuda:%d", settings->index);
     /* cuBLASLt suggests its algorithms by the count of SMs, which a slice of a GPU has fewer of. */
-    snprintf(cuda->arithmetic, sizeof cuda->arithmetic,
-             "cuda kernels 47e4d4068a8f3537, %s, %d processors, CUDA %d, cuBLASLt %zu", cuda->gpu.model,
-             cuda->gpu.sm_count, CUDART_VERSION, blas_version(cuda->gemm_state.blas));
+    snprintf(
+        cuda->arithmetic, sizeof cuda->arithmetic,
+        "cuda kernels 47e4d4068a8f3537, %s, %d processors, CUDA %d, cuBLASLt %zu; newer c0745e4172fceed2",
+        cuda->gpu.model, cuda->gpu.sm_count, CUDART_VERSION, blas_version(cuda->gemm_state.blas));
     cuda->medium = "GPU";
     cuda->operand = settings->operand;
     cuda->overlaps_steps = true;

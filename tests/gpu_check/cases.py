@@ -10,7 +10,7 @@ import transformers
 from gpu_check.models import write_tokenizer
 from gpu_check.verdicts import Failed
 from support.checkpoints import MOE_FAMILIES, VOCABULARY, load_in_transformers, save_tiny
-from support.families import FAMILIES, FEATURES, classic
+from support.families import DISTINCT, FEATURES, classic
 from support.families.shapes import SHALLOW
 from support.logits import their_logits
 from support.quantized import AT_LOAD, EXACT_INPUTS, FP8_INPUTS, PUBLISHED, save_for_loading, save_published
@@ -63,7 +63,7 @@ CASES = (
     {"llama-wide": plain("llama", **WIDE)}
     # The longest prompts' windows start at different blocks of the split that they share.
     | {"mistral-wide": plain("mistral", **WIDE, sliding_window=100)}
-    | {family: plain(family, **FEATURES.get(family, {})) for family in FAMILIES}
+    | {family: plain(family, **FEATURES.get(family, {})) for family in ["qwen3_5", *DISTINCT]}
     | {method: at_load(method) for method in AT_LOAD}
     | {case: published(case) for case in ("awq", "gptq-reordered-experts", "fp8-blocks", "nvfp4-experts")}
     | {

@@ -30,8 +30,8 @@ DEADLINE_S = 540
 PARTS = {
     "machine": (Machine, 15),
     "checks": (Checks, 125),
-    "serving": (Serving, 150),
-    "workloads": (Timing, 195),
+    "serving": (Serving, 240),
+    "workloads": (Timing, 105),
     "pytorch": (PyTorch, 30),
     "sanitizers": (Sanitizers, 25),
 }

@@ -29,6 +29,8 @@ SWITCHES = {
         "llama-wide",
         "mistral-wide",
         "mixtral",
+        "qwen3_5",
+        "deepseek_v4",
         "awq",
         "fp8",
         "fp8-kv",

@@ -91,6 +91,8 @@ def test_absent_settings_take_the_defaults_of_the_family(build, tmp_path, family
         ),
         ("granite", [{"residual_multiplier": 0.4}, {"logits_scaling": 5}]),
         ("deepseek_v4", [{"hc_sinkhorn_iters": 3}, {"index_topk": 7}]),
+        ("qwen4_moe_text", [{"output_gate_type": "silu"}, {"indexer_budget": 40}, {"eos_token_id": 9}]),
+        ("smollm3", [{"no_rope_layers": [0, 0, 1]}]),
         ("gpt2", [{"n_head": 2}, {"layer_norm_epsilon": 0.1}]),
         (
             "deepseek_v3",

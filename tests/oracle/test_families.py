@@ -16,31 +16,12 @@ from support.checkpoints import (
     save_tiny,
     tiny_settings,
 )
-from support.families import EMULATED, FAMILIES, FEATURES, classic
+from support.families import DISTINCT, EMULATED, FAMILIES, FEATURES, classic
 from support.logits import our_batch, our_logits, run_tool, their_logits
 
 # More than one of attention's splits on the CPU, and several windows under the slower emulator.
 TOKENS = {"cpu": random_tokens(300), "emulator": random_tokens(300)[:70]}
 CASES = {family: {} for family in FAMILIES} | FEATURES
-# Another family runs all the operations of each of these, so the slowest tests under the emulator skip them.
-ALIKE = {
-    "deepseek_v32",
-    "gemma4_unified",
-    "glm4_moe_lite",
-    "granite",
-    "granitemoe",
-    "kimi_k25",
-    "lfm2",
-    "qwen3_5",
-    "qwen3_5_moe",
-    "qwen3_5_text",
-    "qwen3_vl",
-    "qwen3_vl_moe",
-    "qwen4_exp",
-    "qwen4_text",
-    "smollm3",
-}
-DISTINCT = [family for family in FAMILIES if family not in ALIKE]
 
 
 @pytest.fixture(scope="module")
@@ -115,12 +96,15 @@ def test_bits_do_not_depend_on_the_batch_or_the_chunks(build, checkpoint, case, 
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_absent_settings_give_the_logits_that_their_defaults_do(build, checkpoint, tmp_path, family):
+def test_absent_settings_give_the_model_that_their_defaults_do(build, checkpoint, tmp_path, family):
     folder = checkpoint(family)
     (tmp_path / "model.safetensors").symlink_to(folder / "model.safetensors")
     settings = tiny_settings(family, **CASES[family]) | {"model_type": family}
     (tmp_path / "config.json").write_text(json.dumps(settings))
     assert torch.equal(our_logits(build, tmp_path, TOKENS["cpu"]), logits_alone(build, folder, "cpu"))
+    assert (
+        len({run_tool(build, each, "--action=fingerprint", tokens=[1]) for each in (folder, tmp_path)}) == 1
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,5 @@
 #include "model/config.h"
 
-#include <string.h>
-
 #include "base/memory.h"
 #include "hub/directory_source.h"
 #include "model/families/family.h"
@@ -86,32 +84,11 @@ static bool read_multipliers(struct multipliers *multipliers, const json_t *sett
     return valid;
 }
 
-/* Nulls are left out, so that a family can learn a new setting and keep its models' fingerprints. */
-static struct digest digest_of(json_t *settings) {
-    json_t *given = json_object();
-    const char *key;
-    json_t *value;
-    json_object_foreach (settings, key, value) {
-        if (!json_is_null(value)) {
-            json_object_set(given, key, value);
-        }
-    }
-    struct digester *digester = digester_new();
-    char *text = json_dumps(given, JSON_COMPACT | JSON_SORT_KEYS);
-    digester_add(digester, text, strlen(text));
-    struct digest digest = digester_finish(digester);
-    digester_free(digester);
-    json_decref(given);
-    free(text);
-    return digest;
-}
-
 static bool read_settings(struct model_config *config, const json_t *root, struct error *error) {
     json_t *settings = family_read(&config->family, &config->wrapper, root, error);
     if (!settings) {
         return false;
     }
-    config->settings = digest_of(settings);
     double epsilon = 0;
     bool valid = read_architecture(config, root, error) && read_dtype(config, root, error) &&
                  read_sizes(config, settings, error) && layers_read(config, settings, error) &&

@@ -53,7 +53,6 @@ struct ngram_config {
 struct model_config {
     const struct family *family;
     const struct wrapper *wrapper; /* NULL unless the language model is one part of the checkpoint */
-    struct digest settings;        /* of all that family_read made */
     int vocabulary_size;
     int hidden_size;
     int layer_count;

@@ -308,7 +308,9 @@ static bool lay_checkpoint(struct layers *layers, const struct checkpoint_source
     bool valid = config != NULL;
     if (valid && !json_tree_member(generation, "eos_token_id") &&
         !json_object_get(override, "eos_token_id")) {
-        valid = read_end_tokens(layers, config, error) ||
+        const json_t *text = json_tree_member(config, "text_config");
+        valid = read_end_tokens(layers, text && !json_tree_member(config, "eos_token_id") ? text : config,
+                                error) ||
                 checkpoint_source_prefix_error(checkpoint, FILE_CONFIG, error);
     }
     for (void *entry = json_object_iter(override); entry; entry = json_object_iter_next(override, entry)) {

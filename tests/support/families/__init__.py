@@ -20,3 +20,22 @@ EMULATED = [case for group in _GROUPS for case in getattr(group, "EMULATED", [])
 ADJUSTMENTS = _merged("ADJUSTMENTS")
 # The shapes of real models, by their names, as their config.json spells them.
 PUBLISHED = _merged("PUBLISHED")
+# Another family runs all the operations of each of these, so the slowest tests and the GPU kit skip them.
+_ALIKE = {
+    "deepseek_v32",
+    "gemma4_unified",
+    "glm4_moe_lite",
+    "granite",
+    "granitemoe",
+    "kimi_k25",
+    "lfm2",
+    "qwen3_5",
+    "qwen3_5_moe",
+    "qwen3_5_text",
+    "qwen3_vl",
+    "qwen3_vl_moe",
+    "qwen4_exp",
+    "qwen4_text",
+    "smollm3",
+}
+DISTINCT = [family for family in FAMILIES if family not in _ALIKE]

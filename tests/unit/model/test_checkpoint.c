@@ -149,6 +149,16 @@ static void the_fingerprint_and_the_checkpoint_are_those_of_earlier_builds(void 
     assert_string_equal(text, "ea5d313f47122717");
 }
 
+static void a_newer_family_has_the_checkpoint_of_earlier_builds(void **state) {
+    (void)state;
+    char *directory = tiny_model_write(&(struct tiny_model){.recurrent = true});
+    struct model_info info = info_of(directory);
+    char text[DIGEST_TEXT_SIZE];
+    digest_format(text, &info.checkpoint);
+    assert_string_equal(text, "e59db5c1d56b802e");
+    folder_remove(directory);
+}
+
 static struct model_info info_with_long_rope(const char *directory, int positions) {
     struct error error;
     struct model_config config;
@@ -253,6 +263,7 @@ int main(void) {
         WITH_A_MODEL(the_fingerprint_covers_the_ends_of_every_tensor),
         WITH_A_MODEL(the_fingerprint_covers_the_arithmetic_of_the_config),
         WITH_A_MODEL(the_fingerprint_and_the_checkpoint_are_those_of_earlier_builds),
+        cmocka_unit_test(a_newer_family_has_the_checkpoint_of_earlier_builds),
         WITH_A_MODEL(long_rope_factors_are_arithmetic_and_a_context_alone_is_not),
         WITH_A_MODEL(tied_embeddings_are_stored_once),
         WITH_A_MODEL(the_estimate_is_a_little_below_the_weights),

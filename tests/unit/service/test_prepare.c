@@ -156,6 +156,11 @@ static void end_tokens_come_from_the_files_the_tokenizer_and_the_job(void **stat
     const struct tokens *ends = &accepted(bench, "{'prompt': 'x'}")->stopping.end_tokens;
     assert_true(ends->count == 2 && count_of(ends, 9) && count_of(ends, TINY_TURN_END));
 
+    folder_update_json(bench->served.directory, "config.json",
+                       "{\"eos_token_id\": null, \"text_config\": {\"eos_token_id\": 8}}");
+    configure(bench, "{}", "{}");
+    assert_int_equal(count_of(&accepted(bench, "{'prompt': 'x'}")->stopping.end_tokens, 8), 1);
+
     configure(bench, "{'eos_token_id': [5, 6]}", "{}");
     ends = &accepted(bench, "{'prompt': 'x', 'eos_token_ids': [7]}")->stopping.end_tokens;
     assert_true(ends->count == 4 && count_of(ends, 5) && count_of(ends, 6) && count_of(ends, 7));

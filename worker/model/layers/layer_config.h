@@ -1,4 +1,5 @@
-/* The description of one layer: a mixer, which looks at earlier positions, and then an MLP. Plain data. */
+/* The description of one layer: a mixer, which looks at earlier positions, and then an MLP. Plain data.
+ * Fingerprints have the numbers of its enums. */
 #pragma once
 
 #include "kernels/qkv_layout.h"
