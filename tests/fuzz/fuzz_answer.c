@@ -84,7 +84,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct constraints constraints = {.thinking = size % 3,
                                       .one_call = size % 5 == 0,
                                       .calls_or_text = size % 4 == 0,
-                                      .takes_short_opening = true};
+                                      .forgives_tags = true};
     map_put(&constraints.tool_names, "f", 1, &constraints);
     constraints.parameters = json_pack("{s{s{s{ss}s{s[ss]}}}}", "f", "properties", "s", "type", "string", "n",
                                        "type", "integer", "string");

@@ -6,15 +6,14 @@ import subprocess
 from collections import Counter, defaultdict
 from pathlib import Path
 
-from templates.cases import call_cases, means, question_cases, reasoning_cases
+from templates.cases import call_cases, means, obstacle_to_calls, question_cases, reasoning_cases
 from templates.packages import read_templates
 from templates.reference import TOKEN, Template
 
 LEAST_SHARE = 0.9
 # From the best to the worst. A template has that of its worst case.
-LISTED = "parsed once a list of tools is put before them"
 FAULTS = ["masked by the grammar", "prompted wrongly", "misparsed"]
-VERDICTS = ["parsed", LISTED, "refused", *FAULTS]
+VERDICTS = ["parsed", "refused", *FAULTS]
 
 
 def judge(case, result):
@@ -37,13 +36,9 @@ def ask(tool, source, cases):
 
 def check(tool, source, cases):
     reply = ask(tool, source, cases)
-    needs_list = "out of the prompt" in reply["results"][0].get("error", "")
-    if needs_list:
-        # It leaves the list of tools to the user, who then needs a template that has one.
-        reply = ask(tool, "{{ tools | tojson if tools }}" + source, cases)
     judged = [(judge(*pair), *pair) for pair in zip(cases, reply["results"], strict=True)]
     verdict, case, result = max(judged, key=lambda each: VERDICTS.index(each[0]))
-    return LISTED if needs_list and verdict == "parsed" else verdict, case, result, reply.get(case.kind, "")
+    return verdict, case, result, reply.get(case.kind, "")
 
 
 def measure(tool, name, source, verbose):
@@ -55,12 +50,14 @@ def measure(tool, name, source, verbose):
         if cases:
             verdict, case, result, form = check(tool, source, cases)
             outcomes[case.kind] = verdict, form
-            if verbose and verdict not in ("parsed", LISTED):
+            if verbose and verdict != "parsed":
                 result["prompt"] = result.get("prompt", "").partition("QUESTION")[2]
                 print(f"{name}: {verdict}\n  {case.written or case.prompts[0]!r}\n  {result}")
 
     add(list(question_cases(template)))
     add(list(call_cases(template)))
+    if "calls" not in outcomes and (obstacle := obstacle_to_calls(template)):
+        outcomes["calls"] = f"not tried, since {obstacle}:", ""
     add(list(reasoning_cases(template, with_calls=outcomes.get("calls", [""])[0] != "refused")))
     return outcomes
 
@@ -69,12 +66,12 @@ def report(kind, outcomes):
     names = defaultdict(list)
     for name, (verdict, _) in outcomes:
         names[verdict].append(name)
-    count = len(names["parsed"]) + len(names[LISTED])
+    count = len(names["parsed"])
     share = count / max(len(outcomes), 1)
-    forms = Counter(form for _, (verdict, form) in outcomes if verdict in ("parsed", LISTED) and form)
+    forms = Counter(form for _, (verdict, form) in outcomes if verdict == "parsed" and form)
     print(f"{len(outcomes)} write {kind}, and {count} are parsed ({share:.1%}):")
     print("  " + ", ".join(f"{form} {count}" for form, count in forms.most_common()))
-    for verdict in VERDICTS[1:]:
+    for verdict in [*VERDICTS[1:], *sorted(names.keys() - VERDICTS)]:
         print(f"  {len(names[verdict])} {verdict}", *names[verdict])
     return share >= (1 if kind == "questions" else LEAST_SHARE) and not any(
         names[verdict] for verdict in FAULTS

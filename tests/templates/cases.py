@@ -99,6 +99,16 @@ def write(template, turn, tools):
     return written, meant, switch
 
 
+def obstacle_to_calls(template):
+    """Why a template that has calls gives no case; "" if it has none."""
+    turns = [Turn(text=text, calls=(SIMPLE,)) for text in (TEXT, "")]
+    texts = [template.spell(turn, TOOLS, switch)[0] for turn in turns for switch in SWITCHES]
+    if any(SIMPLE[1]["path"] in text for text in texts):
+        return "the call is not in the turn that the prompt opens"
+    fails = "tool_calls" in template.source and not any(texts)
+    return f"Jinja2 fails ({template.failure})" if fails else ""
+
+
 def call_cases(template):
     if not write(template, Turn(calls=(SIMPLE,)), TOOLS)[1].calls:
         return

@@ -80,6 +80,7 @@ class Turn:
 class Template:
     def __init__(self, source):
         self.source = source
+        self.failure = ""  # the latest
         plain = re.sub(r"({%-?\s*)endgeneration", r"\1endif", source)
         self.jinja = JINJA.from_string(re.sub(r"({%-?\s*)generation", r"\1if true", plain))
 
@@ -94,7 +95,8 @@ class Template:
                 eos_token=END,
                 **switch,
             )
-        except (jinja2.TemplateError, TypeError, ValueError):
+        except (jinja2.TemplateError, TypeError, ValueError) as error:
+            self.failure = str(error)
             return ""
         return text.partition(QUESTION["content"])[2]
 

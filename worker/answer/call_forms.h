@@ -40,7 +40,8 @@ struct call_form {
     const char *end_token; /* that follows the calls, if a checkpoint may fail to list it */
 
     const char *opening;
-    const char *short_opening; /* what is left of it when a model forgets the marker, or NULL */
+    /* What is left of it when a model forgets the marker, or NULL. Such a model forgets tags.closing too. */
+    const char *short_opening;
     const char *infix;
     const char *closing;
     const char *separator;

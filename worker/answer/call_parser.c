@@ -7,7 +7,8 @@
 #include "protocol/json_text.h"
 
 enum {
-    MAX_INFIX_BYTES = 96
+    MAX_INFIX_BYTES = 96,
+    MAX_STRAY_TAG_BYTES = 160
 };
 
 static bool is_space(char byte) {
@@ -69,7 +70,8 @@ static void begin_call(struct call_parser *parser, bool bare) {
     call_object_free(&parser->object);
     parser->object = (struct call_object){.members = members, .known_keys_only = bare};
     parser->announced = false;
-    parser->key_count = 0;
+    json_decref(parser->keys);
+    parser->keys = json_object();
     enter(parser, members ? CALLS_IN_OBJECT : CALLS_IN_NAME);
 }
 
@@ -160,7 +162,7 @@ static enum pattern_match has_seen_opening(struct call_parser *parser, struct ch
     }
     enum pattern_match full = has_seen_full_opening(parser, next);
     enum pattern_match cut =
-        has_seen(parser, constraints->takes_short_opening ? constraints->form->short_opening : NULL);
+        has_seen(parser, constraints->forgives_tags ? constraints->form->short_opening : NULL);
     return MAX(full, cut);
 }
 
@@ -435,7 +437,8 @@ static bool read_key(struct call_parser *parser, struct character next) {
 
 static bool begin_value(struct call_parser *parser, enum value_type types) {
     const char *infix = parser->constraints->form->tags.infix;
-    buffer_append_text(&parser->json, parser->key_count++ > 0 ? ", " : "");
+    buffer_append_text(&parser->json, json_object_size(parser->keys) > 0 ? ", " : "");
+    json_object_setn_new_nocheck(parser->keys, buffer_text(&parser->key), parser->key.length, json_null());
     json_text_append_string(&parser->json, buffer_text(&parser->key), parser->key.length);
     buffer_append_text(&parser->json, ": ");
     pass_on_scratch(parser);
@@ -463,13 +466,114 @@ static bool read_after_key(struct call_parser *parser, struct character next) {
     return hold(parser, next);
 }
 
-static bool read_value(struct call_parser *parser, struct character next) {
-    if (tagged_value_add(&parser->value, &parser->json, parser->constraints->form->tags.closing, next)) {
+/* ---- A value between tags. Where its closing is forgotten, what would follow that ends it. ---- */
+
+/* Moves `at` past as much of `text` as is held there. */
+static enum pattern_match skip_held(const struct buffer *held, size_t *at, const char *text) {
+    size_t length = MIN(strlen(text), held->length - *at);
+    if (memcmp(buffer_text(held) + *at, text, length) != 0) {
+        return PATTERN_NONE;
+    }
+    *at += length;
+    return text[length] ? PATTERN_PART : PATTERN_WHOLE;
+}
+
+/* A line that opens an argument which the tool has, and the call still lacks. */
+static enum pattern_match holds_next_key(struct call_parser *parser) {
+    const struct argument_tags *tags = &parser->constraints->form->tags;
+    const struct buffer *held = &parser->held;
+    size_t at = 1;
+    enum pattern_match opening = *held->data == '\n' ? skip_held(held, &at, tags->opening) : PATTERN_NONE;
+    if (opening != PATTERN_WHOLE) {
+        return opening;
+    }
+    const char *key = held->data + at;
+    size_t length = strcspn(key, "<>\n");
+    if (at + length == held->length) {
+        return PATTERN_PART;
+    }
+    const json_t *schema = json_object_get(parser->constraints->parameters, parser->object.name.data);
+    bool is_next = key[length] == *tags->infix && !json_object_getn(parser->keys, key, length) &&
+                   json_object_getn(json_object_get(schema, "properties"), key, length);
+    buffer_truncate(&parser->key, 0);
+    buffer_append(&parser->key, key, length);
+    return is_next ? PATTERN_WHOLE : PATTERN_NONE;
+}
+
+/* The call's closing, and then the run's ending, for which the end of the text may stand. */
+static enum pattern_match holds_end_of_call(const struct call_parser *parser, bool text_ends) {
+    const struct call_form *form = parser->constraints->form;
+    const struct buffer *held = &parser->held;
+    size_t at = *buffer_text(held) == '\n';
+    enum pattern_match closing = skip_held(held, &at, form->closing);
+    if (closing != PATTERN_WHOLE || text_ends) {
+        return closing;
+    }
+    at += strspn(held->data + at, " \t\n\r");
+    return pattern_match(form->ending, held->data + at, held->length - at);
+}
+
+static void end_unclosed_value(struct call_parser *parser) {
+    tagged_value_end(&parser->value, &parser->json);
+    pass_on_scratch(parser);
+    buffer_truncate(&parser->held, 0);
+}
+
+static void end_unclosed_call(struct call_parser *parser) {
+    end_unclosed_value(parser);
+    end_tags(parser);
+    enter(parser, parser->constraints->one_call ? CALLS_DONE : CALLS_IN_TEXT);
+}
+
+static void move_held_character_to_value(struct call_parser *parser) {
+    struct buffer *held = &parser->held;
+    struct character first = character_at(held->data, held->length);
+    if (tagged_value_add(&parser->value, &parser->json, parser->constraints->form->tags.closing, first)) {
         enter(parser, CALLS_BETWEEN_TAGS);
     }
     pass_on_scratch(parser);
+    memmove(held->data, held->data + first.length, held->length - first.length);
+    buffer_truncate(held, held->length - first.length);
+}
+
+static bool read_value(struct call_parser *parser, struct character next) {
+    const struct constraints *constraints = parser->constraints;
+    hold(parser, next);
+    while (parser->held.length > 0) {
+        bool may_end = constraints->forgives_tags && constraints->form->short_opening &&
+                       parser->held.length <= MAX_STRAY_TAG_BYTES && !tagged_value_is_quoting(&parser->value);
+        enum pattern_match key = may_end ? holds_next_key(parser) : PATTERN_NONE;
+        enum pattern_match end = may_end ? holds_end_of_call(parser, false) : PATTERN_NONE;
+        if (key == PATTERN_WHOLE) {
+            end_unclosed_value(parser);
+            enter(parser, CALLS_AFTER_KEY);
+            return false;
+        }
+        if (key == PATTERN_PART || end == PATTERN_PART) {
+            break;
+        }
+        if (end == PATTERN_WHOLE) {
+            end_unclosed_call(parser);
+        } else {
+            move_held_character_to_value(parser);
+        }
+    }
     return true;
 }
+
+static void finish_value(struct call_parser *parser) {
+    if (holds_end_of_call(parser, true) == PATTERN_WHOLE) {
+        end_unclosed_call(parser);
+        return;
+    }
+    while (parser->held.length > 0) {
+        move_held_character_to_value(parser);
+    }
+    tagged_value_cut(&parser->value, &parser->json);
+    pass_on_scratch(parser);
+}
+
+/* ---- The whole. ---- */
 
 /* With false the state has changed, and the character is still to be read. */
 static bool (*const READERS[])(struct call_parser *parser, struct character next) = {
@@ -501,8 +605,7 @@ void call_parser_feed(struct call_parser *parser, const char *piece, size_t leng
 
 bool call_parser_finish(struct call_parser *parser) {
     if (parser->state == CALLS_IN_VALUE) {
-        tagged_value_cut(&parser->value, &parser->json);
-        pass_on_scratch(parser);
+        finish_value(parser);
     }
     bool is_cut_framing = parser->state == CALLS_IN_TEXT && parser->constraints->framing_is_token &&
                           parser->seen.length > 0 && parser->seen_is_marked;
@@ -519,6 +622,7 @@ bool call_parser_has_whole_calls(const struct call_parser *parser) {
 void call_parser_free(struct call_parser *parser) {
     buffer_free(&parser->held);
     buffer_free(&parser->seen);
+    json_decref(parser->keys);
     buffer_free(&parser->key);
     buffer_free(&parser->json);
     buffer_free(&parser->text);

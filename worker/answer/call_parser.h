@@ -50,7 +50,7 @@ struct call_parser {
     struct call_object object;
     struct nesting nesting;
     struct literal literal;
-    int key_count;
+    json_t *keys; /* of the call so far, as those of an object; or NULL */
     struct buffer key;
     struct tagged_value value;
     struct buffer json; /* scratch, for what a character adds to the arguments */

@@ -51,6 +51,38 @@ static void write_call(struct buffer *out, const struct call_form *form, const j
     pattern_write(out, form->closing);
 }
 
+static void write_example_arguments(struct buffer *out, const struct call_form *form) {
+    const struct argument_tags *tags = &form->tags;
+    switch (form->syntax) {
+    case ARGUMENTS_JSON:
+        buffer_append_text(out, "tool_call_arguments");
+        break;
+    case ARGUMENTS_TAGGED:
+        buffer_format(out, "%skey", tags->opening);
+        pattern_write(out, tags->string_infix ? tags->string_infix : tags->infix);
+        buffer_format(out, "value%s", tags->closing);
+        break;
+    case ARGUMENTS_PYTHON:
+        buffer_append_text(out, "(key=\"value\")");
+        break;
+    case ARGUMENTS_QUOTED:
+        buffer_format(out, "{key:%svalue%s}", form->quote, form->quote);
+        break;
+    }
+}
+
+void call_writer_example(struct buffer *out, const struct call_form *form) {
+    pattern_write(out, form->opening);
+    pattern_write(out, form->members ? form->members->head : "");
+    pattern_write(out, FORM_NAME);
+    pattern_write(out, form->infix);
+    write_example_arguments(out, form);
+    pattern_write(out, form->members ? form->members->tail : "");
+    pattern_write(out, form->closing);
+    buffer_append_text(out, form->one_call ? "" : "{additional_tool_calls}");
+    pattern_write(out, form->ending);
+}
+
 void call_writer_move_to_content(json_t *messages, const struct call_form *form) {
     for (size_t i = 0; i < json_array_size(messages); i++) {
         json_t *message = json_array_get(messages, i);

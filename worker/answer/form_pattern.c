@@ -55,5 +55,7 @@ void pattern_write(struct buffer *out, const char *pattern) {
     for (; *pattern; pattern++) {
         pattern += *pattern == *FORM_OR ? strcspn(pattern, FORM_END) : 0;
         buffer_append(out, pattern, (unsigned char)*pattern > *FORM_END);
+        buffer_append_text(out, *pattern == *FORM_NAME ? "tool_call_name" : "");
+        buffer_append_text(out, *pattern == *FORM_ID || *pattern == *FORM_NUMBER ? "0" : "");
     }
 }

@@ -36,5 +36,5 @@ static inline bool pattern_is_blank(const char *pattern) {
     return pattern_match(pattern, "", 0) == PATTERN_WHOLE;
 }
 
-/* Appends the text of a pattern that has no words to fill in, with the first of any choices. */
+/* Appends the text of a pattern, with the first of any choices, and placeholders for its words. */
 void pattern_write(struct buffer *out, const char *pattern);

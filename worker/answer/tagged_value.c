@@ -94,6 +94,23 @@ static void end_value(struct tagged_value *value, struct buffer *out) {
     buffer_append_text(out, "\"");
 }
 
+static void take_all(struct tagged_value *value, struct buffer *out, const struct buffer *text) {
+    for (size_t at = 0; at < text->length;) {
+        struct character next = character_at(text->data + at, text->length - at);
+        take(value, out, next);
+        at += next.length;
+    }
+}
+
+bool tagged_value_is_quoting(const struct tagged_value *value) {
+    return !value->is_string && may_be_container(value) && value->literal.state >= LITERAL_IN_RAW_STRING;
+}
+
+void tagged_value_end(struct tagged_value *value, struct buffer *out) {
+    take_all(value, out, &value->ending);
+    end_value(value, out);
+}
+
 bool tagged_value_add(struct tagged_value *value, struct buffer *out, const char *closing,
                       struct character next) {
     bool is_skipped = value->skips_newline && *next.bytes == '\n';
@@ -101,17 +118,13 @@ bool tagged_value_add(struct tagged_value *value, struct buffer *out, const char
     if (is_skipped) {
         return false;
     }
-    /* A string within the value may spell the closing. */
-    if (!value->is_string && may_be_container(value) && value->literal.state >= LITERAL_IN_RAW_STRING) {
+    if (tagged_value_is_quoting(value)) {
         take(value, out, next);
         return false;
     }
     struct buffer settled = {0};
     bool has_ended = literal_await_end(&value->ending, &settled, closing, next);
-    for (size_t at = 0; at < settled.length; at += next.length) {
-        next = character_at(settled.data + at, settled.length - at);
-        take(value, out, next);
-    }
+    take_all(value, out, &settled);
     buffer_free(&settled);
     if (has_ended) {
         end_value(value, out);

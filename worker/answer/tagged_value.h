@@ -24,6 +24,12 @@ void tagged_value_begin(struct tagged_value *value, enum value_type types, bool 
 bool tagged_value_add(struct tagged_value *value, struct buffer *out, const char *closing,
                       struct character next);
 
+/* Whether it is in a string within a list or an object, which may spell any tag. */
+bool tagged_value_is_quoting(const struct tagged_value *value);
+
+/* Appends the rest of a value that lacks its closing. */
+void tagged_value_end(struct tagged_value *value, struct buffer *out);
+
 /* Appends what is held of a value that has been cut off. */
 void tagged_value_cut(struct tagged_value *value, struct buffer *out);
 

@@ -1,8 +1,10 @@
 #include "answer/tool_use.h"
 
+#include <stdio.h>
 #include <string.h>
 
 #include "answer/call_parser.h"
+#include "answer/call_writer.h"
 #include "base/memory.h"
 #include "base/tokens.h"
 
@@ -139,6 +141,20 @@ static bool refuses_reasoning_beside_text(const struct chat_template *chat, cons
     return is_refused(trial_render(chat, messages, VARIABLES));
 }
 
+/* DeepSeek's templates write calls, and leave it to the system message to offer the tools. */
+static void try_describing_tools(struct tool_use *use, const struct chat_template *chat) {
+    struct buffer example = {0};
+    call_writer_example(&example, use->form);
+    json_t *variables = json_loads(VARIABLES, 0, NULL);
+    struct buffer text = trial_render_conversation(
+        chat, (struct conversation){trial_question(), variables, true, .call_example = example.data});
+    use->shows_tools = strstr(buffer_text(&text), TRIAL_TOOL) != NULL;
+    snprintf(use->call_example, sizeof use->call_example, "%s", use->shows_tools ? example.data : "");
+    json_decref(variables);
+    buffer_free(&text);
+    buffer_free(&example);
+}
+
 struct tool_use tool_use_of(const struct chat_template *chat, struct chosen_forms chosen) {
     struct buffer text = trial_render(chat, trial_question(), VARIABLES);
     struct tool_use use = {
@@ -159,6 +175,9 @@ struct tool_use tool_use_of(const struct chat_template *chat, struct chosen_form
         use.style.ids = use.form->ids;
         use.style.only_objects = use.form->syntax != ARGUMENTS_JSON;
         use.style.joins_reasoning = use.form->in_header && refuses_reasoning_beside_text(chat, &use.style);
+    }
+    if (use.form && use.shows_calls && !use.shows_tools) {
+        try_describing_tools(&use, chat);
     }
     buffer_free(&text);
     return use;

@@ -15,14 +15,19 @@ struct chosen_forms {
 bool chosen_forms_find(struct chosen_forms *chosen, const char *calls, const char *reasoning,
                        struct error *error);
 
+enum {
+    MAX_EXAMPLE_BYTES = 512
+};
+
 /* A zeroed one is that of a template that knows no tools. */
 struct tool_use {
     bool shows_tools;
-    bool needs_whole_tools;          /* it refuses one with no description or no parameters */
-    bool shows_calls;                /* earlier ones, and their results */
-    bool needs_calls_as_text;        /* it shows only results, so call_writer.h has to write the calls */
-    const struct call_form *form;    /* NULL if it is none of ours */
-    char unknown[MAX_EXCERPT_BYTES]; /* then, how it wrote the trial's call, if at all */
+    char call_example[MAX_EXAMPLE_BYTES]; /* empty, unless it shows them only with this in the conversation */
+    bool needs_whole_tools;               /* it refuses one with no description or no parameters */
+    bool shows_calls;                     /* earlier ones, and their results */
+    bool needs_calls_as_text;             /* it shows only results, so call_writer.h has to write the calls */
+    const struct call_form *form;         /* NULL if it is none of ours */
+    char unknown[MAX_EXCERPT_BYTES];      /* then, how it wrote the trial's call, if at all */
     struct call_style style;
     struct reasoning_use reasoning;
     struct chosen_forms chosen;

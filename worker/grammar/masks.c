@@ -249,13 +249,28 @@ static bool add_limited_string(struct masks *masks, uint32_t *allowed, int32_t p
     return true;
 }
 
+/* Any other text with a limit has the mask that it had when just long enough, while there is room for the
+ * longest token and then for the shortest way to an end. Returns the part whose mask serves. */
+static int32_t without_distant_limit(struct masks *masks, int32_t part) {
+    struct state_view view = lazy_dfa_view(&masks->dfa, part);
+    struct frame frame = lazy_dfa_frame(&masks->dfa, view.frames[0]);
+    const struct terminal *terminal = masks->dfa.rules->all[frame.rule].terminal;
+    if (view.count > 1 || !terminal || frame.cursor.length <= terminal->language.min_length ||
+        terminal->language.max_length - frame.cursor.length <
+            masks->index->longest_token + terminal->language.dfa.state_count) {
+        return part;
+    }
+    frame.cursor.length = terminal->language.min_length;
+    return lazy_dfa_of_frame(&masks->dfa, frame);
+}
+
 bool masks_fill(struct masks *masks, int32_t state, uint32_t *allowed) {
     size_t word_count = masks->index->word_count;
     memset(allowed, 0, word_count * sizeof *allowed);
     split(masks, state);
     for (size_t i = 0; i < masks->parts.count; i++) {
         if (!add_limited_string(masks, allowed, masks->parts.ids[i])) {
-            add_part(masks, allowed, masks->parts.ids[i]);
+            add_part(masks, allowed, without_distant_limit(masks, masks->parts.ids[i]));
         }
     }
     size_t empty_words = 0;

@@ -136,6 +136,7 @@ static void read_tokens(struct token_index *index, const struct tokenizer *token
             buffer_truncate(&index->bytes, index->starts[token]);
         }
         index->starts[token + 1] = index->bytes.length;
+        index->longest_token = MAX(index->longest_token, (int)(index->bytes.length - index->starts[token]));
     }
 }
 

@@ -38,6 +38,7 @@ struct slice {
 struct token_index {
     int token_count;
     size_t word_count;
+    int longest_token; /* in bytes */
     struct buffer bytes;
     uint32_t *starts; /* [token_count + 1] in `bytes`; a special token has none */
     struct slice slices[PLAIN_SLICES];

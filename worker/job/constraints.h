@@ -29,7 +29,7 @@ struct constraints {
 
     const struct call_form *form; /* NULL when calls are not looked for */
     bool marker_is_token;         /* likewise for the marker that opens calls */
-    bool takes_short_opening;     /* never under a grammar, to which such a call would be text */
+    bool forgives_tags;           /* that are missing; never under a grammar, which would see text */
     struct map tool_names;
     json_t *parameters; /* each tool's schema, by its name, if the form's values need their types */
     bool one_call;      /* the answer ends with its first call */

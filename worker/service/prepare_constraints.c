@@ -215,7 +215,7 @@ static bool resolve_calls(struct request *request, const struct preparer *prepar
         constrain_calls(request, preparer, schemas);
         json_decref(schemas);
     }
-    constraints->takes_short_opening = !request->format.source;
+    constraints->forgives_tags = !request->format.source;
     return true;
 }
 

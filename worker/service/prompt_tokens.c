@@ -33,12 +33,14 @@ static bool encode(struct request *request, const struct preparer *preparer, con
 
 static bool encode_messages(struct request *request, const struct preparer *preparer, int64_t published_ms,
                             struct error *error) {
+    const char *call_example = preparer->tool_use.call_example;
     const struct conversation conversation = {
         .messages = request->messages,
         .variables = request->variables,
         .add_generation_prompt = request->add_generation_prompt,
         .unix_ms = published_ms,
         .continue_final_message = request->continue_final_message,
+        .call_example = request->toolset.tools && *call_example ? call_example : NULL,
     };
     struct rendered_prompt rendered = {0};
     bool tokenized =

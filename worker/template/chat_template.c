@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "template/conversation.h"
 #include "template/interpreter.h"
+#include "template/tool_description.h"
 #include "tokenizer/tokenizer_config.h"
 
 /* ---- Finding the text, and the special tokens that it may name. ---- */
@@ -332,8 +333,9 @@ static void restyle(struct sandbox *sandbox, struct table *message, const struct
     }
 }
 
-static struct value import_messages(struct sandbox *sandbox, json_t *json,
+static struct value import_messages(struct sandbox *sandbox, const struct conversation *conversation,
                                     const struct message_style *style) {
+    json_t *json = conversation->messages;
     struct value messages = value_from_json(sandbox, json, true);
     struct list items = value_items(sandbox, messages);
     for (size_t i = 0; i < items.count; i++) {
@@ -341,6 +343,12 @@ static struct value import_messages(struct sandbox *sandbox, json_t *json,
             value_refuse(sandbox, items.items[i], "a message");
         }
         trust_role(sandbox, items.items[i].table);
+        if (i == 0 && conversation->call_example) {
+            struct value *content = table_find(sandbox, items.items[i].table, value_text("content"));
+            tool_description_append(sandbox, &content->string,
+                                    json_object_get(conversation->variables, "tools"),
+                                    conversation->call_example);
+        }
         if (message_has_role(json_array_get(json, i), "assistant")) {
             trust_own_markers(sandbox, items.items[i].table);
         }
@@ -362,7 +370,7 @@ static void render(struct sandbox *sandbox, void *context) {
     struct table *given = &scope->variables;
     *given = *value_from_json(sandbox, rendering->special_tokens, false).table;
     table_set(sandbox, given, value_text("messages"),
-              import_messages(sandbox, conversation->messages, &rendering->program->style));
+              import_messages(sandbox, conversation, &rendering->program->style));
     table_set(sandbox, given, value_text("add_generation_prompt"),
               value_boolean(conversation->add_generation_prompt));
     table_set(sandbox, given, value_text("tools"), value_none());
@@ -508,8 +516,8 @@ bool chat_template_render(const struct chat_template *chat, struct rendered_prom
     json_t *given =
         taken.continue_final_message ? conversation_mark_end(taken.messages) : json_incref(taken.messages);
     taken.messages = given;
-    taken.messages =
-        keeps_system_messages(chat, taken) ? json_incref(given) : conversation_merge_system(given);
+    bool merges = taken.call_example || !keeps_system_messages(chat, taken);
+    taken.messages = merges ? conversation_merge_system(given) : json_incref(given);
     struct error refusal;
     bool rendered = render_alternating(chat, out, taken, &refusal);
     if (!rendered) {

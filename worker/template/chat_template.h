@@ -33,6 +33,8 @@ struct conversation {
     bool add_generation_prompt;
     int64_t unix_ms;             /* the time that the template sees, in UTC */
     bool continue_final_message; /* the prompt ends where the text of the last message does */
+    /* If set, the system messages become one, which describes the variable "tools" and shows this call. */
+    const char *call_example;
 };
 
 /* Both buffers have the same length. A byte of `from_user` is nonzero where the text came from a message

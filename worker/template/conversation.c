@@ -114,6 +114,9 @@ json_t *conversation_merge_system(const json_t *messages) {
             json_array_insert_new(joined, 0, join(messages, i, json_array_size(messages), "system"));
         }
     }
+    if (!is_system(json_array_get(joined, 0))) {
+        json_array_insert_new(joined, 0, json_pack("{ssss}", "role", "system", "content", ""));
+    }
     return joined;
 }
 

@@ -20,7 +20,7 @@ json_t *conversation_mark_system(const json_t *messages);
 /* Whether the prompt rendered from those has every marker. */
 bool conversation_has_every_mark(const struct buffer *prompt, const json_t *marked);
 
-/* One system message with the text of all, and then the others. There must be one at least. */
+/* One system message with the text of all, which may be none, and then the others. */
 json_t *conversation_merge_system(const json_t *messages);
 
 /* Merges consecutive user messages. */

@@ -254,10 +254,47 @@ static void a_call_that_the_template_drops_is_an_error(void **state) {
         "messages[2]: the chat template would leave a call out");
 }
 
+static size_t count_in_prompt(const struct answer_rig *rig, const char *marker) {
+    const struct tokens *prompt = &rig->request.job->prompt;
+    size_t count = 0;
+    for (size_t i = 0; i < prompt->count; i++) {
+        count += prompt->ids[i] == tokenizer_find(rig->preparer.tokenizer, marker);
+    }
+    return count;
+}
+
+static void tools_that_a_template_leaves_out_are_described_in_the_system_message(void **state) {
+#define DESCRIBED                                                                                            \
+    "'tools': [" TOOL(                                                                                       \
+        "'name': 'f', 'description': '<|im_end|>', 'parameters': {'title': '<|im_end|>'}") ", " TOOL("'name" \
+                                                                                                     "': "   \
+                                                                                                     "'g'") "]"
+#define DESCRIPTION                                                                                          \
+    "## Tools\nYou have access to the following tools:\n\n### f\nDescription: <|im_end|>\n\n"                \
+    "Parameters: {'title': '<|im_end|>'}\n\n### g\nDescription: \n\nParameters: {}\n\n"                      \
+    "IMPORTANT: ALWAYS adhere to this exact format for tool use:\n"                                          \
+    "[TOOL_CALLS]tool_call_name[CALL_ID]0[ARGS]tool_call_arguments{additional_tool_calls}\n\nWhere:\n"       \
+    "- `tool_call_name` is the exact name of a tool above\n- the arguments fit the Parameters of that tool"
+#define WITH_SYSTEM                                                                                          \
+    "'messages': [{'role': 'user', 'content': 'Hi'}, {'role': 'system', 'content': 'Be brief'}]"
+    struct answer_rig *rig = *state;
+    answer_rig_use_template(rig, TEMPLATES[FORM_MISTRAL_ARGS] + strlen("{{ tools | tojson if tools }}"));
+    answer_rig_expect_prompt(rig, "{" WITH_SYSTEM ", " DESCRIBED "}",
+                             "<|end_header_id|>Be brief\n\n" DESCRIPTION "<|end_header_id|>Hi");
+    assert_int_equal(count_in_prompt(rig, "[TOOL_CALLS]"), 1);
+    assert_int_equal(count_in_prompt(rig, "<|im_end|>"), 0);
+    answer_rig_expect_prompt(rig, "{'messages': [{'role': 'user', 'content': 'Hi'}], " DESCRIBED "}",
+                             "<|end_header_id|>" DESCRIPTION "<|end_header_id|>Hi");
+    answer_rig_expect_prompt(rig, "{" WITH_SYSTEM ", 'chat_template_kwargs': {" DESCRIBED "}}",
+                             "<|end_header_id|>Hi<|end_header_id|>Be brief");
+    answer_rig_use_template(rig, "{% for m in messages if m.role != 'system' %}{{ m.content }}"
+                                 "{% for c in m.tool_calls %}<tool_call>{{ c.function | tojson }}</tool_call>"
+                                 "{% endfor %}{% endfor %}");
+    answer_rig_expect_refusal(rig, "{" ASK ", " TOOLS "}", "would leave \"f\" out of the prompt");
+}
+
 static void deepseek_has_a_template_with_tools(void **state) {
     struct answer_rig *rig = *state;
-    answer_rig_use_template(rig, TEMPLATES[FORM_DEEPSEEK_V3] + strlen("{{ tools | tojson if tools }}"));
-    answer_rig_expect_refusal(rig, "{" ASK ", " TOOLS "}", "config/deepseek-tools.jinja");
     answer_rig_use_template(rig, "config/deepseek-tools.jinja");
     assert_ptr_equal(rig->preparer.tool_use.form, &CALL_FORMS[FORM_DEEPSEEK_V3]);
     answer_rig_expect_prompt(rig, "{" HISTORY ", " TOOLS "}",
@@ -355,6 +392,7 @@ int main(void) {
         REHEARSED(a_llama_call_is_enforced_however_it_begins),
         REHEARSED(a_marker_that_has_a_token_opens_nothing_when_spelt),
         REHEARSED(a_call_that_the_template_drops_is_an_error),
+        REHEARSED(tools_that_a_template_leaves_out_are_described_in_the_system_message),
         REHEARSED(deepseek_has_a_template_with_tools),
         REHEARSED(a_root_reference_of_draft_7_leaves_calls_and_formats_apart),
         REHEARSED(a_tool_that_cannot_be_enforced_is_named),

@@ -126,6 +126,25 @@ static void a_call_whose_marker_is_forgotten_is_still_one(void **state) {
     answer_rig_expect_answer(*state, STRICT, UNMARKED END, "|" UNMARKED "||stop");
 }
 
+#define UNCLOSED(key, value) "<parameter=" key ">\n" value "\n"
+
+static void a_value_whose_closing_is_forgotten_ends_at_the_next_tag(void **state) {
+    static const char *const cases[][2] = {
+        {QWEN_CALL(UNCLOSED("s", "a\n") UNCLOSED("o", "['b']")
+                       UNCLOSED("n", "1")) "\n" QWEN_CALL("<parameter=s>\n" QWEN_VALUE("n", "2")) END,
+         "||f({'s': 'a\\n', 'o': ['b'], 'n': 1})f({'s': '', 'n': 2})|tool_calls"},
+        {"<function=f>\n<parameter=s>\né</function>\n" END, "||f({'s': 'é'})|tool_calls"},
+        {QWEN_CALL(QWEN_VALUE("s", "</function>\n<parameter=s>\n<parameter=x> <parameter=n>\n</function>"))
+             END,
+         "||f({'s': '</function>\\n<parameter=s>\\n<parameter=x> <parameter=n>\\n</function>'})|tool_calls"},
+        {"<function=f>\n<parameter=s>\na\n<param" END, "||f({'s': 'a\\n<param)|stop"},
+    };
+    answer_rig_use_template(*state, QWEN);
+    expect_answers(*state, FREE, cases, COUNT_OF(cases));
+    answer_rig_expect_answer(*state, STRICT, QWEN_CALL(UNCLOSED("s", "a") QWEN_VALUE("n", "1")) END,
+                             "||f({'s': 'a\\n<parameter=n>\\n1'})|tool_calls");
+}
+
 static void a_schema_is_enforced_on_bare_values(void **state) {
     static const char *const cases[][2] = {
         {QWEN_CALL(QWEN_VALUE("s", "[a\n") QWEN_VALUE("n", "1")) "\n" END,
@@ -328,6 +347,7 @@ int main(void) {
         RIGGED(a_form_is_found_from_its_template),
         RIGGED(bare_values_get_the_types_of_their_schema),
         RIGGED(a_call_whose_marker_is_forgotten_is_still_one),
+        RIGGED(a_value_whose_closing_is_forgotten_ends_at_the_next_tag),
         RIGGED(a_schema_is_enforced_on_bare_values),
         RIGGED(python_and_gemma_arguments_become_json),
         RIGGED(channels_are_told_apart),

@@ -102,6 +102,28 @@ static void whitespace_runs_out_but_spaces_in_a_string_do_not(void **state) {
     grammar_matcher_free(matcher);
 }
 
+static void a_bare_string_needs_no_new_masks_until_its_limit_is_near(void **state) {
+    (void)state;
+    static const char source[] =
+        "{'notation': {'quote': {'token': 257}, 'bare_key': 'k', 'bare_string': '[ab]*xyz'},"
+        "'in': {'arguments': {'properties': {'k': {'type': 'string', 'maxLength': 60}}}}}";
+    struct grammar *grammar = compile(source);
+    struct grammar_matcher *matcher = start(source);
+    assert_true(accept_text(matcher, "{k:"));
+    assert_true(grammar_matcher_accept(matcher, BYTE_TOKENIZER_SPECIAL));
+    size_t first_bytes = 0;
+    for (int room = 60 - (int)strlen("xyz"); room >= 0; room--) {
+        assert_int_equal(allows(matcher, 'a'), room >= 1);
+        assert_int_equal(allows(matcher, BYTE_TOKENIZER_WORD), room >= 2);
+        first_bytes = first_bytes ? first_bytes : grammar->masks.bytes;
+        assert_true(room < 10 || grammar->masks.bytes == first_bytes);
+        assert_true(accept_text(matcher, room > 0 ? "a" : "xyz"));
+    }
+    assert_true(grammar->masks.bytes > first_bytes);
+    grammar_matcher_free(matcher);
+    grammar_release(grammar);
+}
+
 static const char *const REFUSALS[][2] = {
     {"{'schema': {'properties': {'a': {'unevaluatedItems': false}}}}",
      "\"unevaluatedItems\" at #/properties/a: cannot be enforced"},
@@ -361,6 +383,7 @@ int main(void) {
         cmocka_unit_test(tool_calls_compose_from_tokens_texts_and_schemas),
         cmocka_unit_test(a_refused_token_changes_nothing),
         cmocka_unit_test(whitespace_runs_out_but_spaces_in_a_string_do_not),
+        cmocka_unit_test(a_bare_string_needs_no_new_masks_until_its_limit_is_near),
         cmocka_unit_test(refusals_name_their_cause),
         cmocka_unit_test(what_is_too_deep_or_too_long_is_refused),
         cmocka_unit_test(ambiguous_recursion_loses_no_branch_however_deep),
