@@ -51,7 +51,7 @@ struct choice *choice_new(const struct choice_rules *rules, int index) {
     const struct tokens *prompt = job->texts ? &job->texts[index].tokens : &job->prompt;
     tokens_append(&choice->sequence.tokens, prompt->ids, prompt->count);
     choice->sequence.max_length = prompt->count + MAX(job->stopping.max_tokens, 1);
-    choice->sequence.prompt_length = job->texts ? 0 : (int)prompt->count;
+    choice->sequence.prompt_length = job->texts || job->is_prefix ? 0 : (int)prompt->count;
     choice->sequence.table = block_table_for(job->texts ? &job->texts[index].hashes : &job->hashes);
     choice->sequence.adapter = rules->adapter;
     choice->sequence.priority = job->priority;

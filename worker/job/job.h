@@ -107,7 +107,8 @@ struct job {
     struct prompt_report report;
     struct constraints constraints;
     bool skip_special_tokens;
-    int adapter; /* which of the model's named ones, from 1; or 0 for the model's own name */
+    bool is_prefix; /* it is run only for its blocks, which another worker takes */
+    int adapter;    /* which of the model's named ones, from 1; or 0 for the model's own name */
     struct buffer cache_salt;
     struct block_hashes hashes;       /* of the prompt under that salt; zeroed until engine_hash_prompt */
     struct choice_progress *progress; /* [choice_count] with at least one unfinished, or NULL for a new job */

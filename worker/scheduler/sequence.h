@@ -45,7 +45,7 @@ struct sequence {
     void *owner;
     struct tokens tokens;     /* the prompt, then the samples that have come back */
     int max_length;           /* no token is sampled past this many */
-    int prompt_length;        /* 0 if no later prompt will go on from this one, as from a text to score */
+    int prompt_length;        /* 0 if no next turn will rewrite its end: a text to score, or a prefix */
     struct block_table table; /* the owner sets its root */
     enum priority priority;   /* the scheduler may raise it */
     int adapter;

@@ -35,29 +35,46 @@ static const struct digest *hash_at(struct sequence *sequence, const struct bloc
     return block_table_hash(&sequence->table, pool, sequence->tokens.ids, end);
 }
 
-/* Whether `other` could start from the sequence's snapshot at `end`. */
-static bool shares(struct sequence *sequence, struct sequence *other, const struct block_pool *pool,
-                   int end) {
+/* Whether `other` could start from the snapshot at `end` that has this hash. */
+static bool could_start(struct sequence *other, const struct block_pool *pool, int end,
+                        const struct digest *hash) {
     return end * block_pool_block_size(pool) <= sequence_first_output(other) &&
-           memcmp(hash_at(sequence, pool, end), hash_at(other, pool, end), sizeof(struct digest)) == 0;
+           memcmp(hash, hash_at(other, pool, end), sizeof *hash) == 0;
+}
+
+/* The next after `previous`, or the first, of the waiting sequences that could start from the sequence's
+ * snapshot at `end` and are no more urgent. The queues are short: see scheduler_wants. */
+static struct sequence *next_follower(const struct slots *slots, struct sequence *sequence, int end,
+                                      const struct sequence *previous) {
+    const struct digest *hash = hash_at(sequence, slots->pool, end);
+    for (enum priority priority = (previous ? previous : sequence)->priority; priority < PRIORITY_COUNT;
+         priority++, previous = NULL) {
+        struct sequence *other =
+            previous ? TAILQ_NEXT(previous, link) : TAILQ_FIRST(&slots->waiting[priority].sequences);
+        for (; other; other = TAILQ_NEXT(other, link)) {
+            if (could_start(other, slots->pool, end, hash)) {
+                return other;
+            }
+        }
+    }
+    return NULL;
 }
 
 /* The last place up to `most` that the two share, given that they share `least`. */
 static int last_shared(struct sequence *sequence, struct sequence *other, const struct block_pool *pool,
                        int least, int most) {
-    while (least < most) {
-        int middle = (least + most + 1) / 2;
-        if (shares(sequence, other, pool, middle)) {
-            least = middle;
+    for (int tried = most; least < most; tried = (least + most + 1) / 2) {
+        if (could_start(other, pool, tried, hash_at(sequence, pool, tried))) {
+            least = tried;
         } else {
-            most = middle - 1;
+            most = tried - 1;
         }
     }
     return least;
 }
 
-/* Only sequences that are no more urgent are considered, here and below. */
-static int choose_cut(const struct slots *slots, struct sequence *sequence) {
+/* Returns the next cut, which all its followers share. They are deferred. */
+static int choose_cut(struct slots *slots, struct sequence *sequence) {
     const struct block_pool *pool = slots->pool;
     bool has_next_turn = sequence->prompt_length > 0;
     int first = first_useful(sequence, pool);
@@ -69,41 +86,26 @@ static int choose_cut(const struct slots *slots, struct sequence *sequence) {
     int branch = sequence->table.branch_blocks;
     bool is_wanted = has_next_turn || branch >= first;
     int cut = branch >= first ? MIN(branch, last) : last;
-    for (enum priority priority = sequence->priority; priority < PRIORITY_COUNT; priority++) {
-        struct sequence *other;
-        TAILQ_FOREACH (other, &slots->waiting[priority].sequences, link) {
-            if (shares(sequence, other, pool, first)) {
-                cut = last_shared(sequence, other, pool, first, cut);
-                is_wanted = true;
-            }
-        }
+    for (struct sequence *other = NULL; (other = next_follower(slots, sequence, first, other));) {
+        cut = last_shared(sequence, other, pool, first, cut);
+        other->deferred_in = slots->round;
+        is_wanted = true;
     }
     return is_wanted ? cut : 0;
 }
 
-static bool is_awaited(const struct slots *slots, struct sequence *sequence, int end) {
-    for (enum priority priority = sequence->priority; priority < PRIORITY_COUNT; priority++) {
-        struct sequence *other;
-        TAILQ_FOREACH (other, &slots->waiting[priority].sequences, link) {
-            if (shares(sequence, other, slots->pool, end)) {
-                return true;
-            }
-        }
-    }
-    return false;
-}
-
-/* A pin is taken as the state moves on from a snapshot, and looked at again once a block. */
+/* A pin is taken as the state moves on from a lasting snapshot, and looked at again once a block. */
 static void update_pin(struct slots *slots, struct sequence *sequence) {
     struct state_table *pinned = &sequence->table.pinned;
     const struct state_table *state = &sequence->table.state;
     int block_size = block_pool_block_size(slots->pool);
     if (pinned->count > 0 && sequence->computed % block_size == 0 &&
-        !is_awaited(slots, sequence, pinned->position / block_size)) {
+        !next_follower(slots, sequence, pinned->position / block_size, NULL)) {
         state_table_release(pinned, slots->pool);
     }
     int end = state->position / block_size;
-    if (pinned->count == 0 && state->cached_count > 0 && is_awaited(slots, sequence, end)) {
+    if (pinned->count == 0 && state->cached_count > 0 && !state->is_passed &&
+        next_follower(slots, sequence, end, NULL)) {
         state_table_gather(pinned, slots->pool, hash_at(sequence, slots->pool, end), RESIDENCY_DEVICE);
         pinned->position = state->position;
     }
@@ -111,15 +113,7 @@ static void update_pin(struct slots *slots, struct sequence *sequence) {
 
 void snapshots_look_ahead(struct slots *slots, struct sequence *sequence) {
     update_pin(slots, sequence);
-    int cut = sequence->snapshots.next_cut = choose_cut(slots, sequence);
-    for (enum priority priority = sequence->priority; cut > 0 && priority < PRIORITY_COUNT; priority++) {
-        struct sequence *other;
-        TAILQ_FOREACH (other, &slots->waiting[priority].sequences, link) {
-            if (shares(sequence, other, slots->pool, cut)) {
-                other->deferred_in = slots->round;
-            }
-        }
-    }
+    sequence->snapshots.next_cut = choose_cut(slots, sequence);
 }
 
 /* Only as many sequences have rolling snapshots as leave room for one snapshot more. Otherwise they would
@@ -184,8 +178,7 @@ void snapshots_take(struct sequence *sequence, struct block_pool *pool) {
     }
 }
 
-/* A state that happens to be at the end of a block is a snapshot for nothing. A prefill worker counts on it.
- */
+/* A state that is at the end of a block makes a snapshot at no cost. A prefill worker counts on that. */
 void snapshots_leave(struct sequence *sequence, struct block_pool *pool) {
     const struct snapshots had = sequence->snapshots;
     int position = sequence->table.state.position;

@@ -126,13 +126,16 @@ static int move_piece(struct rig *sender, struct rig *receiver, int first, int c
     return reply.hit_blocks;
 }
 
-/* The sender runs the prefix alone, as a prefill worker does. */
+/* The sender runs the prefix alone, as a prefill worker does, and takes no snapshot before its end. */
 static void test_a_snapshot_travels_after_its_blocks_and_counts_only_whole(void **state) {
     struct rig *sender = rig_start(*state, (struct rig_settings){0});
     struct job *job = rig_job(0, PROMPT, 8);
     engine_hash_prompt(sender->engine, job);
     assert_int_equal(engine_prefix_blocks(sender->engine, PROMPT), BLOCKS);
-    rig_run(sender, rig_job(0, BLOCKS * RIG_BLOCK_SIZE, 1));
+    struct job *prefix = rig_job(0, BLOCKS * RIG_BLOCK_SIZE, 1);
+    prefix->is_prefix = true;
+    rig_run(sender, prefix);
+    assert_int_equal(sender->gate.step_count, 1);
     assert_int_equal(hold(sender, job), PARTS);
     engine_export_blocks(sender->engine, PREFIX, PARTS - 1, 2);
     assert_int_equal(rig_take_reply(sender).status, PREFIX_REFUSED);

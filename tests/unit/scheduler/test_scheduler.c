@@ -175,6 +175,25 @@ static void withdraw_random(struct simulation *simulation, unsigned *seed) {
     }
 }
 
+/* What the engine does between plans, for jobs with many choices. */
+static void reorder_random(struct simulation *simulation, unsigned *seed) {
+    int count = simulation->sequence_count;
+    struct sequence *chosen = &simulation->sequences[pick(seed, MAX(count - 8, 0), count)].sequence;
+    if (chosen->state == SEQUENCE_UNSCHEDULED || sequence_is_complete(chosen)) {
+        return;
+    }
+    if (chosen->state == SEQUENCE_WAITING) {
+        if (scheduler_has_rows(simulation->scheduler, chosen->priority)) {
+            scheduler_start_early(simulation->scheduler, chosen);
+        }
+    } else if (pick(seed, 0, 1) == 0) {
+        scheduler_preempt(simulation->scheduler, chosen);
+    } else {
+        scheduler_suspend(simulation->scheduler, chosen);
+        scheduler_add(simulation->scheduler, chosen);
+    }
+}
+
 static void hold_random(struct simulation *simulation, unsigned *seed) {
     const struct sequence *chosen =
         &simulation->sequences[pick(seed, 0, simulation->sequence_count)].sequence;
@@ -219,6 +238,9 @@ static void run_random_traffic(unsigned rounds, bool has_windows, bool has_state
             }
             if (pick(&seed, 0, 15) == 0) {
                 hold_random(simulation, &seed);
+            }
+            if (has_state && pick(&seed, 0, 3) == 0) {
+                reorder_random(simulation, &seed);
             }
             simulation_step(simulation);
         }

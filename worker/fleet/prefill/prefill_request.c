@@ -94,6 +94,7 @@ bool prefill_request_read(struct prefill_request *prefill_request, const struct 
 struct job *prefill_request_job(const struct prefill_request *prefill_request) {
     struct job *job = memory_new(1, sizeof *job);
     job->choice_count = 1;
+    job->is_prefix = true;
     job->priority = prefill_request->priority;
     job->adapter = prefill_request->adapter;
     job->sampling = PLAIN_SAMPLING;
