@@ -3,6 +3,7 @@
 import json
 import math
 import random
+import string
 import struct
 from dataclasses import dataclass
 
@@ -10,6 +11,8 @@ AWQ_GROUP = 128
 ELEMENT_BYTES = {"BF16": 2, "F16": 2, "I32": 4}
 # A prime number of values is repeated, so that neighbouring rows differ.
 NOISE_VALUES = 65537
+# One for each token. Qwen3.5 always gets a byte-level decoder, which would change most other Latin letters.
+CHARACTERS = [*string.ascii_lowercase, *map(chr, range(0x4E00, 0x5000))]
 
 
 @dataclass(frozen=True)
@@ -139,8 +142,7 @@ def write_config(model, folder):
 
 
 def write_tokenizer(folder, count=26):
-    """Each token is one character, from `a` on."""
-    vocabulary = {chr(ord("a") + token): token for token in range(count)}
+    vocabulary = {character: token for token, character in enumerate(CHARACTERS[:count])}
     files = {
         "tokenizer.json": {
             "model": {"type": "BPE", "vocab": vocabulary, "merges": []},
@@ -153,7 +155,7 @@ def write_tokenizer(folder, count=26):
 
 
 def token_of(text):
-    return ord(text) - ord("a")
+    return CHARACTERS.index(text)
 
 
 def write_checkpoint(model, folder):

@@ -143,6 +143,19 @@ def test_the_emulated_gpu_passes_its_self_test(build, checkpoint, case, quantiza
     )
 
 
+def test_the_self_test_keeps_to_a_small_vocabulary(build, checkpoint, tmp_path):
+    """With a larger token, the hash of an n-gram would overflow."""
+    (tmp_path / "config.json").write_bytes((checkpoint("qwen4_moe_text") / "config.json").read_bytes())
+    small = {
+        "vocab_size": 8,
+        "eos_token_id": 2,
+        "num_hidden_layers": 2,
+        "layer_types": ["linear_attention"] * 2,
+    }
+    change_config(tmp_path, lambda config: config | small)
+    run_tool(build, tmp_path, "--action=self-test", device="emulator")
+
+
 def test_the_self_test_has_adapters_and_experts_on_the_cpu(build, checkpoint):
     options = ["--action=self-test", "--experts-on-cpu", "--lora-modules=a=unread"]
     run_tool(build, checkpoint("deepseek_v3"), *options, device="emulator")

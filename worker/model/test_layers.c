@@ -249,7 +249,7 @@ static void add_layer(struct test_layers *layers, const struct model_config *con
     }
     /* The head is the same after any layer, and is the largest matrix. */
     if (layers->count > 0) {
-        small->vocabulary_size = SHORT_VOCABULARY;
+        small->vocabulary_size = MIN(config->vocabulary_size, SHORT_VOCABULARY);
     }
     layers->references[layers->count++].config = *small;
 }
