@@ -78,7 +78,7 @@ def test_both_programs_have_one_version(run):
         (f"{SERVING} --served-model-name a\x1b", "without control characters"),
         (f"{SERVING} --name {'a' * 257}", "--name at most 256 bytes"),
         (f"{SERVING} --allow-reply-topic replies.*", "without wildcards"),
-        (f"{SERVING} --api-key hunter2 --quantization gguf", "--quantization must be"),
+        (f"{SERVING} --api-key hunter2 --quantization bitsandbytes", "--quantization must be"),
         (f"{SERVING} --role decode", "--role decode needs --redis"),
         (f"{SERVING} --role prefill --redis redis://cache --no-enable-prefix-caching", "and prefix caching"),
         (

@@ -9,7 +9,7 @@ struct host_experts;
 struct host_layer {
     struct host_experts *host;
     const struct experts *experts; /* made by the host's back end */
-    bool is_given; /* as in struct gating */
+    bool is_given;                 /* as in struct gating */
 };
 
 /* Whether a model on `backend` has experts that could move to the host. */
