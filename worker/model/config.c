@@ -1,5 +1,7 @@
 #include "model/config.h"
 
+#include <math.h>
+
 #include "base/memory.h"
 #include "hub/directory_source.h"
 #include "model/families/family.h"
@@ -84,6 +86,17 @@ static bool read_multipliers(struct multipliers *multipliers, const json_t *sett
     return valid;
 }
 
+/* They are products of several settings, each of which may be valid alone. */
+static bool check_scales(const struct model_config *config, struct error *error) {
+    bool finite =
+        isfinite(config->ropes[ROPE_GLOBAL].magnitude) && isfinite(config->ropes[ROPE_LOCAL].magnitude);
+    for (int i = 0; i < config->layer_count; i++) {
+        finite &= isfinite(config->layers[i].mixer.scale) != 0;
+    }
+    return finite ||
+           error_set(error, ERROR_SETUP, "the scale of attention, or its mscale, is too large for f32");
+}
+
 static bool read_settings(struct model_config *config, const json_t *root, struct error *error) {
     json_t *settings = family_read(&config->family, &config->wrapper, root, error);
     if (!settings) {
@@ -98,7 +111,7 @@ static bool read_settings(struct model_config *config, const json_t *root, struc
                  read_multipliers(&config->multipliers, settings, error) &&
                  setting_read_flag(&config->tied_embeddings, settings, "tie_word_embeddings", error) &&
                  (config->family->names->positions || rope_read(config, settings, error)) &&
-                 indexer_check_rope(config, error);
+                 indexer_check_rope(config, error) && check_scales(config, error);
     config->norm_epsilon = (float)epsilon;
     config->pad_token = find_pad_token(settings, config->vocabulary_size);
     json_decref(settings);

@@ -114,6 +114,9 @@ static void what_cannot_run_is_refused_by_name(void **state) {
         {"{'hidden_size': 129}", "hidden_size 129"},
         {"{'intermediate_size': 60}", "intermediate_size 60"},
         {"{'num_key_value_heads': 3}", "num_attention_heads 4"},
+        {"{'model_type': 'deepseek_v3', 'rope_scaling': {'type': 'yarn', 'factor': 2, 'mscale_all_dim': "
+         "1e30}}",
+         "too large for f32"},
         {"{'rope_scaling': {'type': 'yarn', 'factor': 2, 'beta_fast': -1}}",
          "yarn rotary scaling: beta_fast"},
         {"{'architectures': ['LlamaForSequenceClassification'], 'id2label': {}}", "num_labels must be"},
