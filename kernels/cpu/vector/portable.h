@@ -206,7 +206,7 @@ static inline words words_look_up(words indices, const uint8_t *table) {
 static inline words words_load_bytes(const void *from) {
     words result = {0};
     for (int i = 0; i < LANES; i++) {
-        result[i] = ((const int8_t *)from)[i];
+        result[i] = (uint32_t)(int32_t)((const int8_t *)from)[i];
     }
     return result;
 }
