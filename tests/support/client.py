@@ -153,7 +153,7 @@ class Client:
             self._producer.produce(self.topic(name), value, on_delivery=note, **options)
         assert self._producer.flush(PATIENCE_S) == 0, "the broker did not acknowledge"
         origins = [reports[number] for number in range(len(reports))]
-        assert all(isinstance(origin, str) for origin in origins), origins
+        assert all(isinstance(origin, str) and "None" not in origin for origin in origins), origins
         return origins
 
     def produce_anew(self, name, value, partition):

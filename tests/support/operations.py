@@ -41,10 +41,22 @@ def reset_offsets(client, group, to):
     client.admin.alter_consumer_group_offsets([ConsumerGroupTopicPartitions(name, positions)])[name].result()
 
 
+def wait_until_served(client, name, count):
+    """A broker lists a new partition before it serves it. If a producer's first batch comes too early and its
+    second does not, the first is lost, and may even be reported as delivered (KAFKA-15591)."""
+
+    def is_served():
+        asked = {TopicPartition(client.topic(name), number): OffsetSpec.latest() for number in range(count)}
+        return not any(future.exception() for future in client.admin.list_offsets(asked).values())
+
+    wait_until(is_served, f"the partitions of {name}")
+
+
 def add_partitions(client, name, total):
     topic = client.topic(name)
     client.admin.create_partitions([NewPartitions(topic, total)])[topic].result()
     wait_until(lambda: client.topics()[name] == total, f"the new partitions of {name}")
+    wait_until_served(client, name, total)
 
 
 def delete_topic(client, name):
@@ -56,3 +68,4 @@ def recreate_topic(client, name, partitions):
     delete_topic(client, name)
     wait_until(lambda: name not in client.topics(), f"the topic {name} to go")
     client.create_topic(name, partitions, {"message.timestamp.type": "LogAppendTime"})
+    wait_until_served(client, name, partitions)
